@@ -1,0 +1,20 @@
+# One cmocka program for each tests/c/test_*.c. Helpers in tests/c/support are shared by all.
+
+enable_testing()
+pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+
+stepc_sources(support_sources tests/c/support)
+add_library(stepc_test_support STATIC ${support_sources})
+target_include_directories(stepc_test_support PUBLIC tests/c)
+target_link_libraries(stepc_test_support PUBLIC
+  $<TARGET_NAME_IF_EXISTS:stepc_trainer> stepc_static PkgConfig::CMOCKA)
+
+file(GLOB test_sources CONFIGURE_DEPENDS tests/c/test_*.c)
+foreach(source ${test_sources})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE stepc_test_support)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY tests)
+  add_test(NAME ${name} COMMAND ${name})
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "STEPC_CACHE=${CMAKE_BINARY_DIR}/test-cache")
+endforeach()

@@ -1,0 +1,19 @@
+#include "support/test.h"
+
+#include <string.h>
+
+void expect_ok(stepc_status status, const stepc_error *err)
+{
+    if (status != STEPC_OK)
+        fail_msg("unexpected error: %s", err->message);
+}
+
+void expect_error(stepc_status status, const stepc_error *err, stepc_status expected,
+                  const char *fragment)
+{
+    if (status == STEPC_OK)
+        fail_msg("succeeded, but should have failed with \"%s\"", fragment);
+    if (status != expected || err->status != expected || !strstr(err->message, fragment))
+        fail_msg("wanted status %d with \"%s\", got %d: %s", expected, fragment, status,
+                 err->message);
+}
