@@ -1,0 +1,64 @@
+/* The usual optimizers, with torch.optim's arithmetic, for stepc_step_options.optimizer.
+ *
+ * The numbers in the options are the first values of hyperparameters, which stepc_state_set
+ * changes between steps with no recompilation. Like any variable, one that the state already holds
+ * keeps its value. With the default prefix the names are:
+ *
+ *   all     optimizer.rate, optimizer.weight_decay, optimizer.warmup_steps
+ *   cosine  optimizer.total_steps, optimizer.final_rate
+ *   SGD     optimizer.momentum, unless it is compiled as 0
+ *   AdamW   optimizer.beta1, optimizer.beta2, optimizer.epsilon
+ *
+ * Progress is kept in the int64 "optimizer.step", which counts updates, and for each parameter P
+ * in "optimizer.momentum_buffer.P", or "optimizer.exp_avg.P" and "optimizer.exp_avg_sq.P".
+ * The float64 output "optimizer.current_rate" is the scheduled rate that the last run used. */
+#ifndef STEPC_OPTIM_H
+#define STEPC_OPTIM_H
+
+#include "stepc/step.h"
+
+STEPC_BEGIN_API
+
+typedef enum {
+    STEPC_SCHEDULE_CONSTANT,
+    STEPC_SCHEDULE_COSINE,
+} stepc_schedule_kind;
+
+/* Update t, counted from 0, uses rate * (t + 1) / warmup_steps while t < warmup_steps. Then the
+ * rate is constant, or follows half a cosine to reach `final_rate` at t = total_steps and stay. */
+typedef struct {
+    stepc_schedule_kind kind;
+    int64_t warmup_steps;
+    int64_t total_steps; /* With the warm-up. Required for the cosine. */
+    double final_rate;
+} stepc_schedule;
+
+/* What every optimizer takes. */
+typedef struct {
+    double rate;
+    stepc_schedule schedule;
+    double weight_decay;
+    /* As timm does, decay no parameter that has fewer than two axes or is named "*.bias". */
+    bool decay_skips_biases_and_norms;
+    const char *prefix; /* Of the variables' names and the output's. NULL means "optimizer". */
+} stepc_update_options;
+
+typedef struct {
+    stepc_update_options update; /* Weight decay is added to the gradient. */
+    double momentum;             /* 0 compiles plain SGD, which keeps no buffers. */
+    bool nesterov;               /* Needs momentum. */
+} stepc_sgd_options;
+
+typedef struct {
+    stepc_update_options update; /* Weight decay shrinks the weights directly. 0 means none. */
+    double beta1, beta2;         /* 0 means 0.9 and 0.999. */
+    double epsilon;              /* 0 means 1e-8. */
+} stepc_adamw_options;
+
+/* Both borrow `options` until stepc_compile, which reports values that are out of range. */
+stepc_optimizer stepc_sgd(const stepc_sgd_options *options);
+stepc_optimizer stepc_adamw(const stepc_adamw_options *options);
+
+STEPC_END_API
+
+#endif
