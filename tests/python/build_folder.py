@@ -1,0 +1,13 @@
+"""Where the tests find what the build made: $STEPC_BUILD, else build/ in the repository."""
+
+import os
+from pathlib import Path
+
+REPOSITORY = Path(__file__).resolve().parents[2]
+
+
+def built(name: str) -> Path:
+    path = Path(os.environ.get("STEPC_BUILD", REPOSITORY / "build")).resolve() / name
+    if not path.exists():
+        raise FileNotFoundError(f"{path} is missing: run `make` first, or set STEPC_BUILD")
+    return path
