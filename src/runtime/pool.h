@@ -19,7 +19,8 @@ void stepc_pool_free(stepc_pool *pool);
 
 /* Runs tasks 0 to count - 1 and returns when all are done. Threads tend to take neighbouring
  * tasks, which can therefore share cached data. Workers flush subnormals. After a fork, the
- * child's first call starts new workers. A NULL pool runs everything on the caller. */
+ * child's first call starts new workers. A NULL pool runs everything on the caller. A pool serves
+ * one call at a time, so a task must not launch on it. */
 void stepc_pool_run(stepc_pool *pool, int64_t count, stepc_task *task, void *context);
 
 #endif
