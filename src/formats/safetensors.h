@@ -1,0 +1,59 @@
+/* A safetensors file is a little-endian 64-bit length, a JSON header of that length, and the
+ * tensors' bytes, row-major and with no gaps. The header gives each tensor's type, shape and byte
+ * range, and has strings under "__metadata__". */
+#ifndef STEPC_FORMATS_SAFETENSORS_H
+#define STEPC_FORMATS_SAFETENSORS_H
+
+#include <jansson.h>
+
+#include "stepc/weights.h"
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "files are copied in the CPU's order");
+
+#define STEPC_METADATA_KEY "__metadata__"
+
+/* The metadata entry that versions what stepc means by the tensors and their names. */
+#define STEPC_FORMAT_KEY "stepc_format"
+enum {
+    STEPC_WEIGHTS_FORMAT = 1
+};
+
+/* An element type that stepc can read. */
+typedef struct {
+    const char *name;
+    size_t size;
+    stepc_dtype dtype;                    /* The narrowest of stepc's types that holds it. */
+    double (*to_double)(const void *raw); /* NULL unless it is a float. */
+} stepc_stored_type;
+
+/* NULL for any other name. */
+const stepc_stored_type *stepc_stored_type_named(const char *name);
+const stepc_stored_type *stepc_stored_type_of(stepc_dtype dtype);
+
+typedef struct {
+    stepc_stored_tensor tensor;
+    const stepc_stored_type *type; /* NULL if stepc cannot read it. */
+    int64_t count;
+    int64_t begin, end; /* Bytes, from the end of the header. */
+} stepc_stored_entry;
+
+struct stepc_weights_file {
+    char *path;
+    int descriptor;
+    int64_t data_start;
+    json_t *header; /* Owns the entries' strings. */
+    stepc_stored_entry *entries;
+    size_t count;
+};
+
+const stepc_stored_entry *stepc_weights_entry(const stepc_weights_file *file, const char *name);
+
+/* Reads exactly `size` bytes at `offset` from the start of the file. */
+stepc_status stepc_weights_read(const stepc_weights_file *file, int64_t offset, void *destination,
+                                size_t size, stepc_error *err);
+
+/* The address of a variable's element, counted in row-major order whatever its strides. */
+void *stepc_tensor_element(const stepc_tensor *tensor, int64_t index);
+bool stepc_tensor_is_row_major(const stepc_tensor *tensor);
+
+#endif

@@ -1,0 +1,115 @@
+#include "nn/update.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+stepc_value *stepc_update_hyperparameter(stepc_graph *g, const char *name, double initial,
+                                         double limit)
+{
+    char rule[96];
+    if (isinf(limit))
+        (void)snprintf(rule, sizeof rule, "%s must be finite and at least 0", name);
+    else
+        (void)snprintf(rule, sizeof rule, "%s must be at least 0 and below %g", name, limit);
+    if (!(initial >= 0 && initial < limit))
+        return stepc_graph_fail(g, STEPC_ERR_INPUT, "%s, not %g", rule, initial);
+
+    /* A bad value set later would ruin every weight without touching that step's loss. */
+    stepc_value *value = stepc_hyperparameter(g, name, initial);
+    stepc_value *valid = stepc_logical_and(g, stepc_less_equal(g, stepc_constant(g, 0), value),
+                                           stepc_less(g, value, stepc_constant(g, limit)));
+    stepc_check(g, valid, value, STEPC_ERR_INPUT, rule);
+    return value;
+}
+
+/* The rate at update `t`, on half a cosine from `peak` at update `start`. */
+static stepc_value *cosine(stepc_graph *g, stepc_schedule schedule, stepc_value *peak,
+                           stepc_value *start, stepc_value *t)
+{
+    if (schedule.total_steps < 1)
+        return stepc_graph_fail(g, STEPC_ERR_INPUT,
+                                "a cosine schedule needs total_steps of at least 1, not %" PRId64,
+                                schedule.total_steps);
+    stepc_value *end =
+        stepc_update_hyperparameter(g, "total_steps", (double)schedule.total_steps, INFINITY);
+    stepc_value *last = stepc_update_hyperparameter(g, "final_rate", schedule.final_rate, INFINITY);
+    stepc_value *one = stepc_constant(g, 1), *half = stepc_constant(g, 0.5);
+    stepc_value *length = stepc_maximum(g, stepc_sub(g, end, start), one);
+    stepc_value *progress = stepc_div(g, stepc_sub(g, t, start), length);
+    stepc_value *wave = stepc_cos(g, stepc_mul(g, progress, stepc_constant(g, M_PI)));
+    stepc_value *share = stepc_mul(g, stepc_add(g, wave, one), half);
+    stepc_value *rate = stepc_add(g, last, stepc_mul(g, stepc_sub(g, peak, last), share));
+    return stepc_where(g, stepc_less(g, t, end), rate, last);
+}
+
+static stepc_value *scheduled_rate(stepc_graph *g, const stepc_update_options *options,
+                                   stepc_value *t)
+{
+    stepc_schedule schedule = options->schedule;
+    stepc_value *peak = stepc_update_hyperparameter(g, "rate", options->rate, INFINITY);
+    stepc_value *warmup =
+        stepc_update_hyperparameter(g, "warmup_steps", (double)schedule.warmup_steps, INFINITY);
+    stepc_value *after_warmup = peak;
+    if (schedule.kind == STEPC_SCHEDULE_COSINE)
+        after_warmup = cosine(g, schedule, peak, warmup, t);
+    else if (schedule.kind != STEPC_SCHEDULE_CONSTANT)
+        return stepc_graph_fail(g, STEPC_ERR_INPUT, "unknown schedule %d", (int)schedule.kind);
+
+    stepc_value *number = stepc_add(g, t, stepc_constant(g, 1));
+    stepc_value *share = stepc_div(g, number, stepc_maximum(g, warmup, number));
+    return stepc_where(g, stepc_less(g, t, warmup), stepc_mul(g, peak, share), after_warmup);
+}
+
+static void output_rate(stepc_graph *g, const char *prefix, stepc_value *rate)
+{
+    char *name = NULL;
+    if (asprintf(&name, "%s.current_rate", prefix) < 0) {
+        stepc_graph_fail(g, STEPC_ERR_MEMORY, "out of memory building the optimizer");
+        return;
+    }
+    stepc_output(g, name, rate);
+    free(name);
+}
+
+stepc_update stepc_update_begin(stepc_graph *g, const stepc_update_options *options)
+{
+    const char *prefix = options->prefix ? options->prefix : "optimizer";
+    stepc_push_scope(g, "%s", prefix);
+    stepc_value *step =
+        stepc_variable(g, "step", STEPC_ROLE_PROGRESS, STEPC_I64, STEPC_SCALAR, (stepc_init){0});
+    stepc_value *next = stepc_add(g, step, stepc_constant(g, 1));
+    stepc_assign(g, step, next);
+
+    stepc_update update = {.number = stepc_cast(g, next, STEPC_F64)};
+    update.rate = scheduled_rate(g, options, stepc_cast(g, step, STEPC_F64));
+    update.weight_decay =
+        stepc_update_hyperparameter(g, "weight_decay", options->weight_decay, INFINITY);
+    output_rate(g, prefix, update.rate);
+    return update;
+}
+
+stepc_value *stepc_update_moment(stepc_graph *g, const char *kind, stepc_trainable trainable)
+{
+    stepc_push_scope(g, "%s", kind);
+    stepc_value *moment = stepc_variable(g, trainable.name, STEPC_ROLE_PROGRESS, STEPC_F32,
+                                         stepc_shape_of(trainable.parameter), (stepc_init){0});
+    stepc_pop_scope(g);
+    return moment;
+}
+
+bool stepc_update_decays(const stepc_update_options *options, stepc_trainable trainable)
+{
+    if (!options->decay_skips_biases_and_norms)
+        return true;
+    const char *last_part = strrchr(trainable.name, '.');
+    bool is_bias = last_part && strcmp(last_part, ".bias") == 0;
+    return !is_bias && stepc_shape_of(trainable.parameter).rank >= 2;
+}
+
+stepc_value *stepc_update_scale(stepc_graph *g, stepc_value *tensor, stepc_value *scalar)
+{
+    return stepc_mul(g, tensor, stepc_cast(g, scalar, STEPC_F32));
+}
