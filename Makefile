@@ -1,0 +1,60 @@
+# A thin layer over CMake. docs/development.md describes the targets and these variables.
+BUILD = build
+JOBS = $(shell nproc)
+WERROR = OFF
+ARGS =
+FASHION_MNIST ?= /usr/share/datasets/fashion-mnist
+export FASHION_MNIST
+
+VENV = $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/stepc-dev/venv
+MAKEFLAGS += --no-print-directory
+
+# $(call configure,FOLDER,OPTIONS) and $(call build,FOLDER,OPTIONS)
+configure = cmake -S . -B "$(1)" -DSTEPC_WERROR=$(WERROR) $(2) > /dev/null
+build = $(configure) && MAKEFLAGS=--no-print-directory cmake --build "$(1)" --parallel $(JOBS)
+# $(call ctest,FOLDER)
+ctest = cd "$(1)" && ctest --output-on-failure --parallel $(JOBS)
+
+.PHONY: all demo test sanitize lint bench clean
+.NOTPARALLEL:
+
+all:
+	@scripts/packages.sh check build
+	@$(call build,$(BUILD),-DSTEPC_TESTS=OFF)
+
+demo:
+	@scripts/packages.sh install build demo
+	@$(call build,$(BUILD),-DSTEPC_TESTS=OFF)
+	"$(BUILD)/stepc" train --data "$(FASHION_MNIST)" --model resnet8 --out runs/demo \
+		--opt adamw --lr 0.01 --epochs 3 --batch-size 128 --no-aug --overwrite $(ARGS)
+
+test:
+	@scripts/packages.sh install build test python
+	@scripts/venv.sh "$(VENV)"
+	@$(call build,$(BUILD),-DSTEPC_TESTS=ON)
+	$(call ctest,$(BUILD))
+	STEPC_BUILD="$(BUILD)" "$(VENV)/bin/python" -m pytest $(ARGS)
+
+sanitize:
+	@scripts/packages.sh install build test
+	@$(call build,$(BUILD)/sanitize,-DSTEPC_TESTS=ON -DSTEPC_SANITIZE=ON)
+	$(call ctest,$(BUILD)/sanitize)
+
+lint:
+	@scripts/packages.sh install build test python lint
+	@scripts/venv.sh "$(VENV)"
+	@$(call configure,$(BUILD)/lint,-DSTEPC_TESTS=ON)
+	"$(VENV)/bin/python" scripts/lint_c.py "$(BUILD)/lint" --jobs $(JOBS)
+	"$(VENV)/bin/python" -m ruff format --check .
+	"$(VENV)/bin/python" -m ruff check .
+	"$(VENV)/bin/python" -m mypy
+	shellcheck .ci/run scripts/*.sh
+
+bench:
+	@scripts/packages.sh install build python bench
+	@scripts/venv.sh "$(VENV)"
+	@$(call build,$(BUILD),-DSTEPC_TESTS=OFF) >&2
+	@"$(VENV)/bin/python" bench/compare.py --build "$(BUILD)" $(ARGS)
+
+clean:
+	rm -rf "$(BUILD)" .mypy_cache .pytest_cache .ruff_cache
