@@ -37,6 +37,7 @@ endfunction()
 
 include(cmake/library.cmake)
 include(cmake/trainer.cmake OPTIONAL)
+include(cmake/bench.cmake)
 if(STEPC_TESTS)
   include(cmake/tests.cmake)
 endif()
