@@ -1,0 +1,32 @@
+/* What a device does for a step. It is given a finished graph of primitives, and numbers inputs,
+ * variables, outputs and checks each in the order of their nodes. */
+#ifndef STEPC_BACKEND_BACKEND_H
+#define STEPC_BACKEND_BACKEND_H
+
+#include "graph/op.h"
+#include "runtime/check.h"
+#include "stepc/step.h"
+
+/* All of it outlives the program. */
+typedef struct {
+    const stepc_graph *graph;
+    const stepc_tensor *const *variables; /* Addresses may change between runs; strides do not. */
+    int threads;
+    stepc_report *report; /* The device fills in what only it knows. */
+} stepc_job;
+
+typedef struct {
+    const char *name;
+    /* Sets *program even on failure, for `release`. */
+    stepc_status (*compile)(const stepc_job *job, void **program, stepc_error *err);
+    /* Prepares runs at this batch size. After a failure, none is prepared. */
+    stepc_status (*reserve)(void *program, int64_t batch, stepc_error *err);
+    /* False, with no variable changed, if a check fails. */
+    bool (*run)(void *program, const void *const *inputs, stepc_failed_check *failure);
+    const void *(*output)(const void *program, size_t index);
+    void (*release)(void *program);
+} stepc_backend;
+
+extern const stepc_backend stepc_backend_cpu, stepc_backend_reference;
+
+#endif

@@ -1,0 +1,180 @@
+/* The reference device: evaluates node after node in float64, keeping every value. It shares no
+ * arithmetic with the CPU device, whose oracle it is. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "backend/backend.h"
+#include "backend/elements.h"
+#include "backend/workspace.h"
+
+typedef struct {
+    stepc_job job;
+    int64_t batch;
+    stepc_region region;
+    stepc_workspace workspace;
+    stepc_array *arrays;            /* By value. */
+    const stepc_tensor **variables; /* By value. */
+    void **outputs;
+} interpreter;
+
+static stepc_status compile(const stepc_job *job, void **program, stepc_error *err)
+{
+    interpreter *self = calloc(1, sizeof *self);
+    *program = self;
+    if (!self)
+        return stepc_fail(err, STEPC_ERR_MEMORY, "out of memory compiling a step");
+    const stepc_graph *g = job->graph;
+    self->job = *job;
+    self->arrays = STEPC_NEW(&self->region, stepc_array, g->value_count);
+    self->variables = STEPC_NEW(&self->region, const stepc_tensor *, g->value_count);
+    self->outputs = STEPC_NEW(&self->region, void *, stepc_count_nodes(g, &stepc_op_output));
+    if (self->region.failed)
+        return stepc_fail(err, STEPC_ERR_MEMORY, "out of memory compiling a step");
+
+    size_t variable = 0;
+    for (const stepc_node *node = g->first; node; node = node->next)
+        if (node->op == &stepc_op_variable)
+            self->variables[node->out->id] = job->variables[variable++];
+    job->report->instruction_set = "reference";
+    job->report->threads = 1;
+    job->report->kernels = (int64_t)g->node_count;
+    return STEPC_OK;
+}
+
+/* Takes room for `value` from the workspace, if there is one yet. Overflow makes *used -1. */
+static stepc_array take_array(const interpreter *self, const stepc_value *value, int64_t *used,
+                              bool places)
+{
+    stepc_array array = {.rank = value->shape.rank,
+                         .count = stepc_shape_count(value->shape, self->batch)};
+    for (int i = 0; i < array.rank; i++)
+        array.sizes[i] = stepc_dim_at(value->shape.dims[i], self->batch);
+    if (places)
+        array.data = (double *)(self->workspace.data + *used);
+    int64_t bytes = 0;
+    if (*used < 0 || array.count < 0 || __builtin_mul_overflow(array.count, 8, &bytes) ||
+        __builtin_add_overflow(*used, bytes, used))
+        *used = -1;
+    return array;
+}
+
+static int64_t lay_out(interpreter *self, bool places)
+{
+    int64_t used = 0;
+    size_t output = 0;
+    for (const stepc_node *node = self->job.graph->first; node; node = node->next) {
+        for (int i = 0; i < node->result_count; i++)
+            self->arrays[node->out[i].id] = take_array(self, &node->out[i], &used, places);
+        if (node->op == &stepc_op_output)
+            self->outputs[output++] = take_array(self, node->in[0], &used, places).data;
+    }
+    return used;
+}
+
+static stepc_status reserve(void *program, int64_t batch, stepc_error *err)
+{
+    interpreter *self = program;
+    self->batch = batch;
+    STEPC_TRY(stepc_workspace_reserve(&self->workspace, lay_out(self, false), batch, err));
+    self->job.report->arena_bytes = lay_out(self, true);
+    return STEPC_OK;
+}
+
+static void evaluate(const interpreter *self, const stepc_node *node)
+{
+    stepc_evaluation e = {.node = node, .batch = self->batch};
+    for (int i = 0; i < node->operand_count; i++)
+        e.in[i] = self->arrays[node->in[i]->id];
+    for (int i = 0; i < node->result_count; i++) {
+        e.out[i] = self->arrays[node->out[i].id];
+        memset(e.out[i].data, 0, (size_t)e.out[i].count * sizeof(double));
+    }
+    if (node->op->evaluate) {
+        node->op->evaluate(&e);
+        return;
+    }
+    for (int64_t at = 0; at < e.out->count; at++) {
+        double x[STEPC_MAX_OPERANDS];
+        for (int i = 0; i < node->operand_count; i++)
+            x[i] = e.in[i].data[at];
+        e.out->data[at] = node->op->scalar(node, x);
+    }
+}
+
+/* From a variable, or else from the dense `input`. */
+static void load(const interpreter *self, const stepc_value *value, const void *input)
+{
+    const stepc_array *array = &self->arrays[value->id];
+    const stepc_tensor *variable = self->variables[value->id];
+    for (int64_t i = 0; i < array->count; i++)
+        array->data[i] = variable ? stepc_load_element(value->dtype, variable->data,
+                                                       stepc_element_offset(variable, i))
+                                  : stepc_load_element(value->dtype, input, i);
+}
+
+static bool check_holds(const interpreter *self, const stepc_node *node,
+                        stepc_failed_check *failure)
+{
+    const stepc_array *holds = &self->arrays[node->in[0]->id];
+    for (int64_t i = 0; i < holds->count; i++) {
+        if (holds->data[i] == 0) {
+            failure->position = i;
+            failure->shown = self->arrays[node->in[1]->id].data[i];
+            return false;
+        }
+    }
+    failure->check++;
+    return true;
+}
+
+static void commit(const interpreter *self)
+{
+    size_t output = 0;
+    for (const stepc_node *node = self->job.graph->first; node; node = node->next) {
+        if (node->op != &stepc_op_output && node->op != &stepc_op_assign)
+            continue;
+        const stepc_value *value = node->in[node->operand_count - 1];
+        const stepc_array *array = &self->arrays[value->id];
+        const stepc_tensor *variable =
+            node->op == &stepc_op_assign ? self->variables[node->in[0]->id] : NULL;
+        void *data = variable ? variable->data : self->outputs[output++];
+        for (int64_t i = 0; i < array->count; i++)
+            stepc_store_element(value->dtype, data,
+                                variable ? stepc_element_offset(variable, i) : i, array->data[i]);
+    }
+}
+
+static bool run(void *program, const void *const *inputs, stepc_failed_check *failure)
+{
+    const interpreter *self = program;
+    *failure = (stepc_failed_check){0};
+    for (const stepc_node *node = self->job.graph->first; node; node = node->next) {
+        if (node->op == &stepc_op_input)
+            load(self, node->out, *inputs++);
+        else if (node->op == &stepc_op_variable)
+            load(self, node->out, NULL);
+        else if (node->op->kind != STEPC_OP_EFFECT)
+            evaluate(self, node);
+        else if (node->op == &stepc_op_check && !check_holds(self, node, failure))
+            return false;
+    }
+    commit(self);
+    return true;
+}
+
+static const void *output(const void *program, size_t index)
+{
+    return ((const interpreter *)program)->outputs[index];
+}
+
+static void release(void *program)
+{
+    interpreter *self = program;
+    if (!self)
+        return;
+    stepc_workspace_free(&self->workspace);
+    stepc_region_free(&self->region);
+    free(self);
+}
+
+const stepc_backend stepc_backend_reference = {"reference", compile, reserve, run, output, release};

@@ -1,0 +1,22 @@
+/* Large blocks that are refused up front, instead of killing the process when first touched. */
+#ifndef STEPC_BACKEND_WORKSPACE_H
+#define STEPC_BACKEND_WORKSPACE_H
+
+#include <stdint.h>
+
+#include "stepc/error.h"
+
+/* Start from {0}. */
+typedef struct {
+    char *data;
+    int64_t bytes;
+} stepc_workspace;
+
+/* Makes room for a step at `batch`, and keeps none of the contents. `bytes` is negative if it
+ * overflowed. */
+stepc_status stepc_workspace_reserve(stepc_workspace *workspace, int64_t bytes, int64_t batch,
+                                     stepc_error *err);
+
+void stepc_workspace_free(stepc_workspace *workspace);
+
+#endif

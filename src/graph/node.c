@@ -1,0 +1,170 @@
+/* Adds nodes to a graph, sharing those that are equal. */
+#include "graph/node.h"
+
+#include <string.h>
+#include <xxhash.h>
+
+#include "graph/op.h"
+
+static uint64_t bits_of(double number)
+{
+    uint64_t bits;
+    memcpy(&bits, &number, sizeof bits);
+    return bits;
+}
+
+static size_t bucket_of_text(const stepc_graph *g, const char *text)
+{
+    return XXH3_64bits(text, strlen(text)) % g->bucket_count;
+}
+
+/* A node with a text hashes by that alone, which lets stepc_find_node look names up. */
+static size_t bucket_of(const stepc_graph *g, const stepc_op *op, stepc_value *const *operands,
+                        const stepc_attributes *attr)
+{
+    if (attr->text)
+        return bucket_of_text(g, attr->text);
+    uint64_t key[3 + STEPC_MAX_OPERANDS] = {
+        (uintptr_t)op, bits_of(attr->number),
+        (uint64_t)stepc_shape_elements(&attr->shape).coefficient};
+    for (int i = 0; i < op->operand_count; i++)
+        key[3 + i] = operands[i]->id;
+    return XXH3_64bits(key, sizeof key) % g->bucket_count;
+}
+
+static bool attributes_equal(const stepc_attributes *a, const stepc_attributes *b)
+{
+    return stepc_shape_equal(&a->shape, &b->shape) && a->dtype == b->dtype &&
+           bits_of(a->number) == bits_of(b->number) && a->integer == b->integer &&
+           a->axes == b->axes && memcmp(&a->order, &b->order, sizeof a->order) == 0 &&
+           memcmp(&a->window, &b->window, sizeof a->window) == 0 &&
+           (a->text && b->text ? strcmp(a->text, b->text) == 0 : a->text == b->text);
+}
+
+static stepc_node *find_equal(const stepc_graph *g, const stepc_op *op,
+                              stepc_value *const *operands, const stepc_attributes *attr)
+{
+    for (stepc_node *node = g->buckets[bucket_of(g, op, operands, attr)]; node;
+         node = node->next_in_bucket) {
+        bool equal = node->op == op && attributes_equal(&node->attr, attr);
+        for (int i = 0; equal && i < op->operand_count; i++)
+            equal = node->in[i] == operands[i];
+        if (equal)
+            return node;
+    }
+    return NULL;
+}
+
+static void add_to_bucket(stepc_graph *g, stepc_node *node)
+{
+    stepc_node **bucket = &g->buckets[bucket_of(g, node->op, node->in, &node->attr)];
+    node->next_in_bucket = *bucket;
+    *bucket = node;
+}
+
+static bool make_room(stepc_graph *g)
+{
+    if (g->node_count < g->bucket_count)
+        return true;
+    size_t count = 4 * g->bucket_count + 255;
+    stepc_node **buckets = STEPC_NEW(&g->region, stepc_node *, count);
+    if (!buckets)
+        return false;
+    g->buckets = buckets;
+    g->bucket_count = count;
+    for (stepc_node *node = g->first; node; node = node->next)
+        add_to_bucket(g, node);
+    return true;
+}
+
+static stepc_node *new_node(stepc_graph *g, const stepc_op *op, stepc_value *const *operands,
+                            const stepc_attributes *attr)
+{
+    int result_count = op->kind == STEPC_OP_EFFECT ? 0 : 1 + op->extra_results;
+    stepc_node *node = STEPC_NEW(&g->region, stepc_node, 1);
+    stepc_value **in = STEPC_NEW(&g->region, stepc_value *, op->operand_count);
+    stepc_value *out = STEPC_NEW(&g->region, stepc_value, result_count);
+    const char *text = attr->text ? stepc_region_string(&g->region, attr->text) : NULL;
+    if (!node || !in || !out || g->region.failed)
+        return NULL;
+    *node = (stepc_node){.op = op,
+                         .graph = g,
+                         .operand_count = op->operand_count,
+                         .result_count = result_count,
+                         .in = in,
+                         .out = out,
+                         .attr = *attr,
+                         .scope = g->scope.path,
+                         .phase = g->phase};
+    node->attr.text = text;
+    for (int i = 0; i < op->operand_count; i++)
+        in[i] = operands[i];
+    for (int i = 0; i < result_count; i++)
+        out[i] = (stepc_value){.node = node, .id = g->value_count++};
+    return node;
+}
+
+static void append(stepc_graph *g, stepc_node *node)
+{
+    node->previous = g->last;
+    *(g->last ? &g->last->next : &g->first) = node;
+    g->last = node;
+    g->node_count++;
+    add_to_bucket(g, node);
+}
+
+stepc_node *stepc_add_node(stepc_graph *g, const stepc_op *op, stepc_value *const *operands,
+                           const stepc_attributes *attr)
+{
+    static const stepc_attributes none;
+    attr = attr ? attr : &none;
+    for (int i = 0; i < op->operand_count; i++)
+        if (!stepc_accepts(g, operands[i]))
+            return NULL;
+    if (!stepc_accepts_shape(g, &attr->shape))
+        return NULL;
+
+    stepc_node *node = NULL;
+    if (make_room(g)) {
+        node = find_equal(g, op, operands, attr);
+        if (node)
+            return node;
+        node = new_node(g, op, operands, attr);
+    }
+    if (!node) {
+        stepc_out_of_memory(g);
+        return NULL;
+    }
+    if (op->infer)
+        op->infer(g, node);
+    for (int i = 0; i < node->result_count; i++)
+        if (!stepc_graph_ok(g) || !stepc_accepts_shape(g, &node->out[i].shape))
+            return NULL;
+    append(g, node);
+    return node;
+}
+
+stepc_value *stepc_apply(stepc_graph *g, const stepc_op *op, stepc_value *const *operands,
+                         const stepc_attributes *attr)
+{
+    stepc_node *node = stepc_add_node(g, op, operands, attr);
+    return node ? node->out : NULL;
+}
+
+stepc_node *stepc_find_node(const stepc_graph *g, const stepc_op *op, const char *text)
+{
+    if (g->bucket_count == 0)
+        return NULL;
+    for (stepc_node *node = g->buckets[bucket_of_text(g, text)]; node; node = node->next_in_bucket)
+        if (node->op == op && strcmp(node->attr.text, text) == 0)
+            return node;
+    return NULL;
+}
+
+size_t stepc_count_nodes(const stepc_graph *g, const stepc_op *op)
+{
+    size_t count = 0;
+    for (const stepc_node *node = g->first; node; node = node->next)
+        count += node->op == op;
+    return count;
+}

@@ -1,0 +1,63 @@
+/* Elementwise mathematical functions. */
+#include <math.h>
+
+#include "graph/ops/rules.h"
+
+/* A function of one float that has the same name in libm, the prelude and the public API. */
+#define FUNCTION(f, cost)                                                        \
+    STEPC_SCALAR_RULE(f##_scalar, f(x[0]))                                       \
+    const stepc_op stepc_op_##f = {STEPC_ELEMENTWISE(f, 1), .code = #f "_#($0)", \
+                                   .extra_cost = (cost)};                        \
+    stepc_value *stepc_##f(stepc_graph *g, stepc_value *x)                       \
+    {                                                                            \
+        return stepc_unary(g, &stepc_op_##f, STEPC_FLOATS, x);                   \
+    }
+
+STEPC_GRADIENT_RULE(sqrt_gradient)
+{
+    *dx = stepc_div(g, *dy, stepc_scale(g, node->out, 2));
+}
+FUNCTION(sqrt, 10)
+
+STEPC_GRADIENT_RULE(exp_gradient)
+{
+    *dx = stepc_mul(g, *dy, node->out);
+}
+FUNCTION(exp, 15)
+
+STEPC_GRADIENT_RULE(log_gradient)
+{
+    *dx = stepc_div(g, *dy, node->in[0]);
+}
+FUNCTION(log, 30)
+
+STEPC_GRADIENT_RULE(log1p_gradient)
+{
+    *dx = stepc_div(g, *dy, stepc_add(g, node->in[0], stepc_constant(g, 1)));
+}
+FUNCTION(log1p, 40)
+
+STEPC_GRADIENT_RULE(sin_gradient)
+{
+    *dx = stepc_mul(g, *dy, stepc_cos(g, node->in[0]));
+}
+FUNCTION(sin, 200)
+
+STEPC_GRADIENT_RULE(cos_gradient)
+{
+    *dx = stepc_neg(g, stepc_mul(g, *dy, stepc_sin(g, node->in[0])));
+}
+FUNCTION(cos, 200)
+
+STEPC_GRADIENT_RULE(tanh_gradient)
+{
+    *dx = stepc_mul(g, *dy, stepc_one_minus(g, stepc_mul(g, node->out, node->out)));
+}
+FUNCTION(tanh, 20)
+
+STEPC_GRADIENT_RULE(erf_gradient)
+{
+    stepc_value *bell = stepc_exp(g, stepc_neg(g, stepc_mul(g, node->in[0], node->in[0])));
+    *dx = stepc_mul(g, *dy, stepc_scale(g, bell, M_2_SQRTPI));
+}
+FUNCTION(erf, 20)

@@ -1,0 +1,14 @@
+/* Why a step stopped before its commit point. */
+#ifndef STEPC_RUNTIME_CHECK_H
+#define STEPC_RUNTIME_CHECK_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+typedef struct {
+    size_t check;     /* Counted in the order of the graph's checks. */
+    int64_t position; /* The first element that is false. */
+    double shown;
+} stepc_failed_check;
+
+#endif

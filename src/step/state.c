@@ -1,0 +1,334 @@
+/* The variables of a model, by name. */
+#include "stepc/state.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <xxhash.h>
+
+#include "backend/elements.h"
+#include "graph/op.h"
+#include "graph/ops/source.h"
+#include "runtime/machine.h"
+#include "runtime/pages.h"
+#include "step/initialise.h"
+
+enum {
+    ALIGNMENT = 64,
+    MAPPED_FROM_BYTES = 2 << 20
+};
+
+typedef struct variable {
+    stepc_tensor tensor;
+    void *own_memory; /* NULL once the caller has bound its own. */
+    struct variable *next_in_bucket;
+} variable;
+
+struct stepc_state {
+    uint64_t seed;
+    stepc_region region;
+    variable **variables, **buckets; /* Both have `capacity` slots. */
+    size_t count, capacity;
+};
+
+static size_t bytes_of(const stepc_tensor *tensor)
+{
+    return (size_t)tensor->count * stepc_dtype_size(tensor->dtype);
+}
+
+static void *allocate(size_t bytes)
+{
+    if (bytes >= MAPPED_FROM_BYTES)
+        return stepc_pages_map(bytes);
+    return aligned_alloc(ALIGNMENT, (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT);
+}
+
+static void release_memory(variable *entry)
+{
+    if (bytes_of(&entry->tensor) >= MAPPED_FROM_BYTES)
+        stepc_pages_unmap(entry->own_memory, bytes_of(&entry->tensor));
+    else
+        free(entry->own_memory);
+    entry->own_memory = NULL;
+}
+
+stepc_state *stepc_state_create(uint64_t seed)
+{
+    stepc_state *state = calloc(1, sizeof *state);
+    if (state)
+        state->seed = seed;
+    return state;
+}
+
+void stepc_state_free(stepc_state *state)
+{
+    if (!state)
+        return;
+    for (size_t i = 0; i < state->count; i++)
+        release_memory(state->variables[i]);
+    stepc_region_free(&state->region);
+    free(state);
+}
+
+/* ---- Finding variables ---- */
+
+static variable **bucket_of(const stepc_state *state, const char *name)
+{
+    return &state->buckets[XXH3_64bits(name, strlen(name)) % state->capacity];
+}
+
+static variable *find(const stepc_state *state, const char *name)
+{
+    if (!state || !name || state->count == 0)
+        return NULL;
+    variable *entry = *bucket_of(state, name);
+    while (entry && strcmp(entry->tensor.name, name) != 0)
+        entry = entry->next_in_bucket;
+    return entry;
+}
+
+static stepc_status require(const stepc_state *state, const char *name, variable **entry,
+                            stepc_error *err)
+{
+    if (!state)
+        return stepc_fail(err, STEPC_ERR_MEMORY, "there is no state: out of memory creating it");
+    *entry = find(state, name);
+    if (!*entry)
+        return stepc_fail(err, STEPC_ERR_INPUT, "the state has no variable '%s'", name ? name : "");
+    return STEPC_OK;
+}
+
+size_t stepc_state_count(const stepc_state *state)
+{
+    return state ? state->count : 0;
+}
+
+const stepc_tensor *stepc_state_at(const stepc_state *state, size_t index)
+{
+    return index < stepc_state_count(state) ? &state->variables[index]->tensor : NULL;
+}
+
+const stepc_tensor *stepc_state_find(const stepc_state *state, const char *name)
+{
+    const variable *entry = find(state, name);
+    return entry ? &entry->tensor : NULL;
+}
+
+/* ---- Declaring them ---- */
+
+static void append(stepc_state *state, variable *entry)
+{
+    variable **bucket = bucket_of(state, entry->tensor.name);
+    entry->next_in_bucket = *bucket;
+    *bucket = entry;
+    state->variables[state->count++] = entry;
+}
+
+static bool make_room(stepc_state *state)
+{
+    if (state->count < state->capacity)
+        return true;
+    size_t capacity = 4 * state->capacity + 63;
+    variable **slots = STEPC_NEW(&state->region, variable *, 2 * capacity);
+    if (!slots)
+        return false;
+    variable **old = state->variables;
+    size_t count = state->count;
+    state->variables = slots;
+    state->buckets = slots + capacity;
+    state->capacity = capacity;
+    state->count = 0;
+    for (size_t i = 0; i < count; i++)
+        append(state, old[i]);
+    return true;
+}
+
+static void make_row_major(stepc_tensor *tensor)
+{
+    tensor->count = 1;
+    for (int axis = tensor->rank - 1; axis >= 0; axis--) {
+        tensor->strides[axis] = tensor->count;
+        tensor->count *= tensor->sizes[axis];
+    }
+}
+
+static stepc_tensor tensor_for(const stepc_attributes *attr)
+{
+    stepc_tensor tensor = {.name = attr->text,
+                           .role = (stepc_role)attr->integer,
+                           .dtype = attr->dtype,
+                           .rank = attr->shape.rank};
+    for (int axis = 0; axis < tensor.rank; axis++)
+        tensor.sizes[axis] = attr->shape.dims[axis].coefficient;
+    make_row_major(&tensor);
+    return tensor;
+}
+
+static stepc_status create_variable(stepc_state *state, const stepc_attributes *attr,
+                                    stepc_error *err)
+{
+    stepc_tensor tensor = tensor_for(attr);
+    tensor.name = stepc_region_string(&state->region, attr->text);
+    variable *entry = STEPC_NEW(&state->region, variable, 1);
+    if (entry && tensor.name && make_room(state))
+        tensor.data = allocate(bytes_of(&tensor));
+    if (!tensor.data)
+        return stepc_fail(err, STEPC_ERR_MEMORY, "out of memory for variable '%s' %s", attr->text,
+                          stepc_describe_shape(&attr->shape).text);
+    stepc_init init = attr->init;
+    if (strcmp(tensor.name, STEPC_SEED_VARIABLE) == 0)
+        init.scale = (double)((state->seed ^ state->seed >> 53) & ((UINT64_C(1) << 53) - 1));
+    stepc_initialise(&tensor, init, state->seed);
+    *entry = (variable){.tensor = tensor, .own_memory = tensor.data};
+    append(state, entry);
+    return STEPC_OK;
+}
+
+/* Checks the graph's variables against the state and the machine, before anything is created. */
+static stepc_status check_declarations(const stepc_state *state, const stepc_graph *graph,
+                                       stepc_error *err)
+{
+    double new_bytes = 0;
+    for (const stepc_node *node = graph->first; node; node = node->next) {
+        if (node->op != &stepc_op_variable)
+            continue;
+        stepc_tensor wanted = tensor_for(&node->attr);
+        const stepc_tensor *held = stepc_state_find(state, wanted.name);
+        if (!held) {
+            new_bytes += (double)bytes_of(&wanted);
+            continue;
+        }
+        stepc_shape shape = stepc_make_shape(held->rank, held->sizes);
+        if (held->dtype != wanted.dtype || !stepc_shape_equal(&shape, &node->attr.shape))
+            return stepc_fail(
+                err, STEPC_ERR_SHAPE, "variable '%s' is %s %s in the state but %s %s in the graph",
+                wanted.name, stepc_dtype_name(held->dtype), stepc_describe_shape(&shape).text,
+                stepc_dtype_name(wanted.dtype), stepc_describe_shape(&node->attr.shape).text);
+    }
+    double available = (double)stepc_machine_available_memory();
+    if (new_bytes > available)
+        return stepc_fail(err, STEPC_ERR_MEMORY,
+                          "the weights and optimizer state need %.2f GB more, but only %.2f GB of "
+                          "memory is available",
+                          1e-9 * new_bytes, 1e-9 * available);
+    return STEPC_OK;
+}
+
+stepc_status stepc_state_declare(stepc_state *state, const stepc_graph *graph, stepc_error *err)
+{
+    STEPC_TRY(stepc_graph_status(graph, err));
+    if (!state)
+        return stepc_fail(err, STEPC_ERR_MEMORY, "there is no state: out of memory creating it");
+    STEPC_TRY(check_declarations(state, graph, err));
+    for (const stepc_node *node = graph->first; node; node = node->next)
+        if (node->op == &stepc_op_variable && !find(state, node->attr.text))
+            STEPC_TRY(create_variable(state, &node->attr, err));
+    return STEPC_OK;
+}
+
+/* ---- Reading and writing them ---- */
+
+static bool is_row_major(const stepc_tensor *tensor)
+{
+    stepc_tensor dense = *tensor;
+    make_row_major(&dense);
+    for (int axis = 0; axis < tensor->rank; axis++)
+        if (tensor->sizes[axis] > 1 && tensor->strides[axis] != dense.strides[axis])
+            return false;
+    return true;
+}
+
+/* Copies to `destination` or from `source`, whichever is given. */
+static stepc_status transfer(const stepc_state *state, const char *name, char *destination,
+                             const char *source, size_t bytes, stepc_error *err)
+{
+    variable *entry;
+    STEPC_TRY(require(state, name, &entry, err));
+    const stepc_tensor *tensor = &entry->tensor;
+    if (!destination && !source)
+        return stepc_fail(err, STEPC_ERR_INPUT, "the memory given for variable '%s' is NULL", name);
+    if (bytes != bytes_of(tensor))
+        return stepc_fail(err, STEPC_ERR_SHAPE, "variable '%s' has %zu bytes, not %zu", name,
+                          bytes_of(tensor), bytes);
+    size_t element = stepc_dtype_size(tensor->dtype);
+    size_t piece = is_row_major(tensor) ? bytes : element;
+    for (size_t done = 0; done < bytes; done += piece) {
+        size_t offset = (size_t)stepc_element_offset(tensor, (int64_t)(done / element));
+        char *held = (char *)tensor->data + offset * element;
+        if (destination)
+            memmove(destination + done, held, piece);
+        else
+            memmove(held, source + done, piece);
+    }
+    return STEPC_OK;
+}
+
+stepc_status stepc_state_read(const stepc_state *state, const char *name, void *destination,
+                              size_t bytes, stepc_error *err)
+{
+    return transfer(state, name, destination, NULL, bytes, err);
+}
+
+stepc_status stepc_state_write(stepc_state *state, const char *name, const void *source,
+                               size_t bytes, stepc_error *err)
+{
+    return transfer(state, name, NULL, source, bytes, err);
+}
+
+static stepc_status require_scalar(const stepc_state *state, const char *name, variable **entry,
+                                   stepc_error *err)
+{
+    STEPC_TRY(require(state, name, entry, err));
+    if ((*entry)->tensor.count != 1)
+        return stepc_fail(err, STEPC_ERR_SHAPE, "variable '%s' has more than one element", name);
+    return STEPC_OK;
+}
+
+stepc_status stepc_state_get(const stepc_state *state, const char *name, double *value,
+                             stepc_error *err)
+{
+    variable *entry;
+    STEPC_TRY(require_scalar(state, name, &entry, err));
+    *value = stepc_load_element(entry->tensor.dtype, entry->tensor.data, 0);
+    return STEPC_OK;
+}
+
+stepc_status stepc_state_set(stepc_state *state, const char *name, double value, stepc_error *err)
+{
+    variable *entry;
+    STEPC_TRY(require_scalar(state, name, &entry, err));
+    bool is_integer = value == trunc(value) && fabs(value) < 0x1p63;
+    if (isnan(value) || (entry->tensor.dtype == STEPC_I64 && !is_integer))
+        return stepc_fail(err, STEPC_ERR_INPUT, "%g is no value for the %s variable '%s'", value,
+                          stepc_dtype_name(entry->tensor.dtype), name);
+    stepc_store_element(entry->tensor.dtype, entry->tensor.data, 0, value);
+    return STEPC_OK;
+}
+
+stepc_status stepc_state_bind(stepc_state *state, const char *name, void *data,
+                              const int64_t *strides, stepc_error *err)
+{
+    variable *entry;
+    STEPC_TRY(require(state, name, &entry, err));
+    stepc_tensor bound = entry->tensor;
+    if (!data || data == entry->own_memory || (uintptr_t)data % stepc_dtype_size(bound.dtype) != 0)
+        return stepc_fail(err, STEPC_ERR_INPUT,
+                          "variable '%s' needs memory of your own that is aligned for %s", name,
+                          stepc_dtype_name(bound.dtype));
+    make_row_major(&bound);
+    stepc_shape shape = stepc_make_shape(bound.rank, bound.sizes);
+    stepc_strides layout = {0};
+    for (int axis = 0; axis < bound.rank; axis++) {
+        if (strides && bound.sizes[axis] > 1)
+            bound.strides[axis] = strides[axis];
+        layout.of[axis] = stepc_fixed(bound.strides[axis]);
+    }
+    stepc_walk walk = stepc_walk_of(&shape, &layout, stepc_order_of(&shape, &layout));
+    if (!stepc_walk_is_dense(&walk))
+        return stepc_fail(err, STEPC_ERR_UNSUPPORTED,
+                          "the strides given for variable '%s' leave gaps or overlap", name);
+    release_memory(entry);
+    bound.data = data;
+    entry->tensor = bound;
+    return STEPC_OK;
+}

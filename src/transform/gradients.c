@@ -1,0 +1,116 @@
+#include "transform/gradients.h"
+
+#include "base/text.h"
+#include "graph/ops/rules.h"
+
+enum {
+    MOST_NAMES_LISTED = 24
+};
+
+/* By value, for the values that existed before the pass. */
+typedef struct {
+    bool depends_on_parameter;
+    stepc_value *gradient;
+} adjoint;
+
+static bool is_parameter(const stepc_node *node)
+{
+    return node->op == &stepc_op_variable && node->attr.integer == STEPC_ROLE_PARAMETER;
+}
+
+static void mark_dependence(const stepc_graph *g, adjoint *adjoints)
+{
+    for (const stepc_node *node = g->first; node; node = node->next) {
+        bool depends = is_parameter(node);
+        if (node->op->gradient_kind != STEPC_GRADIENT_STOPS)
+            for (int i = 0; i < node->operand_count; i++)
+                depends = depends || adjoints[node->in[i]->id].depends_on_parameter;
+        for (int i = 0; i < node->result_count; i++)
+            adjoints[node->out[i].id].depends_on_parameter =
+                depends && stepc_is_float(node->out[i].dtype);
+    }
+}
+
+static void accumulate(stepc_graph *g, const stepc_node *node, const stepc_value *operand,
+                       stepc_value *gradient, adjoint *total)
+{
+    if (gradient->dtype != operand->dtype || !stepc_shape_equal(&gradient->shape, &operand->shape))
+        stepc_graph_fail(
+            g, STEPC_ERR_INTERNAL,
+            "the gradient rule of %s gave %s %s for an operand that is %s %s", node->op->name,
+            stepc_dtype_name(gradient->dtype), stepc_describe_shape(&gradient->shape).text,
+            stepc_dtype_name(operand->dtype), stepc_describe_shape(&operand->shape).text);
+    total->gradient = total->gradient ? stepc_add(g, total->gradient, gradient) : gradient;
+}
+
+static void propagate(stepc_graph *g, const stepc_node *node, adjoint *adjoints)
+{
+    stepc_value *dy[STEPC_MAX_RESULTS] = {0};
+    bool is_reached = false;
+    for (int i = 0; i < node->result_count; i++) {
+        dy[i] = adjoints[node->out[i].id].gradient;
+        is_reached = is_reached || dy[i];
+    }
+    if (!is_reached || node->op->gradient_kind == STEPC_GRADIENT_STOPS)
+        return;
+
+    g->scope.path = node->scope;
+    if (node->op->gradient_kind == STEPC_GRADIENT_REFUSED) {
+        stepc_graph_fail(g, STEPC_ERR_UNSUPPORTED, "%s has no gradient rule", node->op->name);
+        return;
+    }
+    stepc_value *dx[STEPC_MAX_OPERANDS] = {0};
+    node->op->gradient(g, node, dy, dx);
+    for (int i = 0; i < node->operand_count; i++)
+        if (dx[i] && adjoints[node->in[i]->id].depends_on_parameter)
+            accumulate(g, node, node->in[i], dx[i], &adjoints[node->in[i]->id]);
+}
+
+static void refuse_missing(stepc_graph *g, const stepc_trainable *trainables, size_t count)
+{
+    stepc_text names = {0};
+    size_t missing = 0;
+    for (size_t i = 0; i < count; i++)
+        if (!trainables[i].gradient && missing++ < MOST_NAMES_LISTED)
+            stepc_text_add(&names, "%s'%s'", missing > 1 ? ", " : "", trainables[i].name);
+    if (missing > MOST_NAMES_LISTED)
+        stepc_text_add(&names, " and %zu more", missing - MOST_NAMES_LISTED);
+    if (missing > 0)
+        stepc_graph_fail(g, STEPC_ERR_MISSING_GRADIENT,
+                         "no gradient reaches %s: the loss does not use %s, or only through "
+                         "detach or a comparison",
+                         stepc_text_string(&names), missing > 1 ? "them" : "it");
+    else if (count == 0)
+        stepc_graph_fail(g, STEPC_ERR_MISSING_GRADIENT,
+                         "there is a loss but no parameter to train");
+    stepc_text_free(&names);
+}
+
+const stepc_trainable *stepc_add_gradients(stepc_graph *g, stepc_value *loss, size_t *count)
+{
+    *count = 0;
+    if (!stepc_accepts(g, loss))
+        return NULL;
+    const stepc_node *last_forward = g->last;
+    adjoint *adjoints = STEPC_NEW(&g->region, adjoint, g->value_count);
+    stepc_trainable *trainables =
+        STEPC_NEW(&g->region, stepc_trainable, stepc_count_nodes(g, &stepc_op_variable));
+    if (!adjoints || !trainables) {
+        stepc_out_of_memory(g);
+        return NULL;
+    }
+
+    mark_dependence(g, adjoints);
+    g->phase = STEPC_PHASE_BACKWARD;
+    adjoints[loss->id].gradient = stepc_typed_constant(g, loss->dtype, 1);
+    for (const stepc_node *node = last_forward; node && stepc_graph_ok(g); node = node->previous)
+        propagate(g, node, adjoints);
+    g->scope.path = "";
+
+    for (const stepc_node *node = g->first; node; node = node->next)
+        if (is_parameter(node))
+            trainables[(*count)++] =
+                (stepc_trainable){node->attr.text, node->out, adjoints[node->out->id].gradient};
+    refuse_missing(g, trainables, *count);
+    return stepc_graph_ok(g) ? trainables : NULL;
+}

@@ -1,0 +1,12 @@
+/* Reverse-mode differentiation. */
+#ifndef STEPC_TRANSFORM_GRADIENTS_H
+#define STEPC_TRANSFORM_GRADIENTS_H
+
+#include "graph/node.h"
+#include "stepc/step.h"
+
+/* Appends the gradient of the scalar `loss` for every parameter, and lists the parameters in the
+ * graph's memory. Fails the graph, naming them, if the loss does not reach some. */
+const stepc_trainable *stepc_add_gradients(stepc_graph *g, stepc_value *loss, size_t *count);
+
+#endif
