@@ -96,11 +96,11 @@ static stepc_status fill_header(json_t *header, contents selected, stepc_save_op
 static void write_tensor(FILE *stream, const stepc_tensor *tensor)
 {
     if (stepc_tensor_is_row_major(tensor)) {
-        (void)fwrite(tensor->data, 1, bytes_of(tensor), stream);
+        fwrite(tensor->data, 1, bytes_of(tensor), stream);
         return;
     }
     for (int64_t i = 0; i < tensor->count; i++)
-        (void)fwrite(stepc_tensor_element(tensor, i), stepc_dtype_size(tensor->dtype), 1, stream);
+        fwrite(stepc_tensor_element(tensor, i), stepc_dtype_size(tensor->dtype), 1, stream);
 }
 
 static stepc_status write_file(const json_t *header, contents selected, const char *path,
@@ -114,8 +114,8 @@ static stepc_status write_file(const json_t *header, contents selected, const ch
     if (status == STEPC_OK) {
         size_t padding = (ALIGNMENT - strlen(text) % ALIGNMENT) % ALIGNMENT;
         uint64_t length = strlen(text) + padding;
-        (void)fwrite(&length, sizeof length, 1, file.stream);
-        (void)fprintf(file.stream, "%s%*s", text, (int)padding, "");
+        fwrite(&length, sizeof length, 1, file.stream);
+        fprintf(file.stream, "%s%*s", text, (int)padding, "");
         for (size_t i = 0; i < selected.count; i++)
             write_tensor(file.stream, selected.tensors[i]);
         status = stepc_atomic_commit(&file, err);

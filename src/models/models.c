@@ -42,7 +42,7 @@ const stepc_model_info *stepc_model_at(size_t index)
 static void append(stepc_error *err, const char *separator, const char *text)
 {
     size_t used = strlen(err->message);
-    (void)snprintf(err->message + used, sizeof err->message - used, "%s%s", separator, text);
+    snprintf(err->message + used, sizeof err->message - used, "%s%s", separator, text);
 }
 
 static const model *find(const char *name, stepc_error *err)

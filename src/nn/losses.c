@@ -19,8 +19,8 @@ static void check_labels(stepc_graph *g, stepc_value *labels, stepc_dim classes)
 {
     char message[80] = "a label is not the index of a class";
     if (stepc_dim_is_fixed(classes))
-        (void)snprintf(message, sizeof message, "a label is not a class index from 0 to %" PRId64,
-                       classes.coefficient - 1);
+        snprintf(message, sizeof message, "a label is not a class index from 0 to %" PRId64,
+                 classes.coefficient - 1);
     stepc_value *valid = stepc_logical_and(g, stepc_less_equal(g, stepc_constant(g, 0), labels),
                                            stepc_less(g, labels, stepc_size(g, classes)));
     stepc_check(g, valid, labels, STEPC_ERR_INPUT, message);

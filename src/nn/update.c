@@ -11,9 +11,9 @@ stepc_value *stepc_update_hyperparameter(stepc_graph *g, const char *name, doubl
 {
     char rule[96];
     if (isinf(limit))
-        (void)snprintf(rule, sizeof rule, "%s must be finite and at least 0", name);
+        snprintf(rule, sizeof rule, "%s must be finite and at least 0", name);
     else
-        (void)snprintf(rule, sizeof rule, "%s must be at least 0 and below %g", name, limit);
+        snprintf(rule, sizeof rule, "%s must be at least 0 and below %g", name, limit);
     if (!(initial >= 0 && initial < limit))
         return stepc_graph_fail(g, STEPC_ERR_INPUT, "%s, not %g", rule, initial);
 

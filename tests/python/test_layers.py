@@ -1,0 +1,152 @@
+"""Layers, residual blocks and losses against PyTorch in float64: values and every gradient."""
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from timm.layers import LayerNorm2d
+from timm.models.resnet import Bottleneck, downsample_conv
+from torch import nn
+
+import nn_binding as layers
+from accuracy import assert_close
+from binding import Graph, State, Step, output_gradients
+from c_api import BATCH, ConvOptions
+from peers import arrays, copy_to_state, random_tensor, randomise_vectors
+
+on_each_device = pytest.mark.parametrize(
+    ("device", "tolerance"), [("reference", 1e-6), ("cpu", 1e-4)]
+)
+
+
+def translate(graph, name, module, x):
+    """Builds the stepc layers that do what `module` does, under its names."""
+    if isinstance(module, nn.Linear):
+        weights = layers.WeightOptions(no_bias=module.bias is None)
+        return layers.linear(graph, name, x, module.out_features, weights)
+    if isinstance(module, nn.Conv2d):
+        options = layers.ConvolutionOptions(
+            module.kernel_size,
+            ConvOptions(module.stride, module.padding, module.dilation, module.groups),
+            layers.WeightOptions(no_bias=module.bias is None),
+        )
+        return layers.convolution(graph, name, x, module.out_channels, options)
+    if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d):
+        options = layers.BatchNormOptions(module.training, module.momentum, module.eps)
+        return layers.batch_norm(graph, name, x, options)
+    if isinstance(module, nn.LayerNorm):
+        axis = 1 if isinstance(module, LayerNorm2d) else -1
+        return layers.layer_norm(graph, name, x, axis, module.eps)
+
+    def chain(x, *children):
+        for child in children:
+            x = translate(graph, f"{name}.{child}", module.get_submodule(child), x)
+        return x
+
+    assert isinstance(module, Bottleneck)
+    branch = graph.relu(chain(x, "conv1", "bn1"))
+    branch = chain(graph.relu(chain(branch, "conv2", "bn2")), "conv3", "bn3")
+    shortcut = chain(x, "downsample.0", "downsample.1") if module.downsample else x
+    return graph.relu(graph.add(branch, shortcut))
+
+
+MODULES = {
+    "linear": (lambda: nn.Linear(7, 19), (7,)),
+    "linear over pixels": (lambda: nn.Linear(18, 5, bias=False), (3, 2, 18)),
+    "convolution": (lambda: nn.Conv2d(3, 17, 3, 2, 1), (3, 9, 8)),
+    "uneven convolution": (lambda: nn.Conv2d(6, 4, (3, 2), (2, 1), (0, 1), (1, 2), 2), (6, 7, 5)),
+    "depthwise": (lambda: nn.Conv2d(20, 20, 7, padding=3, groups=20), (20, 5, 5)),
+    "batch norm of features": (lambda: nn.BatchNorm1d(9, 1e-2, 0.3), (9,)),
+    "batch norm of sequences": (lambda: nn.BatchNorm1d(9), (9, 4)),
+    "batch norm of images": (lambda: nn.BatchNorm2d(19), (19, 3, 4)),
+    "batch norm in evaluation": (lambda: nn.BatchNorm2d(19, 1e-2).eval(), (19, 3, 4)),
+    "layer norm": (lambda: nn.LayerNorm(21, 1e-2), (3, 21)),
+    "layer norm of channels": (lambda: LayerNorm2d(21), (21, 2, 3)),
+    "bottleneck": (lambda: Bottleneck(64, 16), (64, 6, 6)),
+    "strided bottleneck": (
+        lambda: Bottleneck(32, 16, 2, downsample_conv(32, 64, 1, 2)),
+        (32, 7, 7),
+    ),
+}
+
+
+def assert_same_gradients(outputs, parameters, tolerance):
+    expected = {f"gradient/{name}": parameter.grad for name, parameter in parameters.items()}
+    assert_close(outputs, expected, tolerance)
+
+
+def with_offset(graph, sizes):
+    """An input plus a parameter of zeros, whose gradient shows the input's. One on each side."""
+    x = graph.add(graph.input("x", (BATCH, *sizes)), graph.parameter("offset", sizes))
+    return x, torch.zeros(sizes, dtype=torch.float64, requires_grad=True)
+
+
+@on_each_device
+@pytest.mark.parametrize("case", MODULES)
+def test_module(case, device, tolerance):
+    create, sizes = MODULES[case]
+    torch.manual_seed(0)
+    peer = randomise_vectors(nn.ModuleDict({"m": create()})).double()
+    graph, state = Graph(), State()
+    x, offset = with_offset(graph, sizes)
+    y = translate(graph, "m", peer.m, x)
+    graph.output("y", y)
+
+    data = random_tensor(5, *sizes)
+    state.declare(graph)
+    copy_to_state(peer, state)
+    expected = peer.m(data + offset)
+    upstream = random_tensor(*expected.shape, seed=1)
+    (expected * upstream).sum().backward()
+
+    weighted = graph.mul(y, graph.input("upstream", (BATCH, *upstream.shape[1:])))
+    loss = graph.sum(weighted, range(upstream.ndim), False)
+    step = Step(graph, state, loss=loss, optimizer=output_gradients, device=device)
+    outputs = step.run(data.numpy(), upstream.numpy())
+    assert_close(outputs, {"y": expected.detach()}, tolerance)
+    assert_same_gradients(outputs, dict(peer.named_parameters(), offset=offset), tolerance)
+    assert_close(state, arrays(peer), tolerance)
+    assert state.names(layers.MODEL_ROLES) == ["offset", *peer.state_dict()]
+
+
+@on_each_device
+@pytest.mark.parametrize("classes", [1, 10, 1000])
+@pytest.mark.parametrize("smoothing", [0, 0.1, 1])
+def test_cross_entropy(classes, smoothing, device, tolerance):
+    graph = Graph()
+    x, offset = with_offset(graph, (classes,))
+    loss = layers.cross_entropy(graph, x, graph.input("labels", (BATCH,), np.int64), smoothing)
+    step = Step(graph, State(), loss=loss, optimizer=output_gradients, device=device)
+
+    logits, labels = 4 * random_tensor(7, classes), torch.arange(7) * 333 % classes
+    expected = F.cross_entropy(logits + offset, labels, label_smoothing=smoothing)
+    expected.backward()
+    outputs = step.run(logits.numpy(), labels.numpy())
+    assert step.loss == pytest.approx(expected.item(), rel=tolerance)
+    assert_same_gradients(outputs, {"offset": offset}, tolerance)
+
+
+@on_each_device
+def test_mean_squared_error(device, tolerance):
+    graph = Graph()
+    x, offset = with_offset(graph, (3, 5))
+    loss = layers.mean_squared_error(graph, x, graph.input("target", (BATCH, 3, 5)))
+    step = Step(graph, State(), loss=loss, optimizer=output_gradients, device=device)
+
+    prediction, target = random_tensor(2, 4, 3, 5)
+    expected = F.mse_loss(prediction + offset, target)
+    expected.backward()
+    outputs = step.run(prediction.numpy(), target.numpy())
+    assert step.loss == pytest.approx(expected.item(), rel=tolerance)
+    assert_same_gradients(outputs, {"offset": offset}, tolerance)
+
+
+def test_default_initialisation_is_pytorchs():
+    peer = nn.ModuleDict({"fc": nn.Linear(50, 4000), "conv": nn.Conv2d(8, 4000, 3, groups=2)})
+    graph, state = Graph(), State()
+    translate(graph, "fc", peer.fc, graph.input("rows", (BATCH, 50)))
+    translate(graph, "conv", peer.conv, graph.input("images", (BATCH, 8, 3, 3)))
+    state.declare(graph)
+    for name, expected in arrays(peer).items():
+        assert np.abs(state[name]).max() == pytest.approx(np.abs(expected).max(), rel=0.01), name
+        assert state[name].std() == pytest.approx(expected.std(), rel=0.06), name
