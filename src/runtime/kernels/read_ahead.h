@@ -1,0 +1,69 @@
+/* Fetches the memory of the next piece of work a few lines at a time, from inside the arithmetic of
+ * the present one. Hardware prefetchers run only while loads miss, so they cannot overlap the two.
+ */
+#ifndef STEPC_RUNTIME_KERNELS_READ_AHEAD_H
+#define STEPC_RUNTIME_KERNELS_READ_AHEAD_H
+
+#include "runtime/kernels/range.h"
+
+enum {
+    STEPC_LINE_FLOATS = 16,
+};
+
+/* A rectangle of a row-major matrix, in floats. All zero is an empty one. */
+typedef struct {
+    const float *row;
+    int64_t rows, columns, stride;
+    int64_t column; /* The next to fetch. */
+} stepc_region;
+
+typedef struct {
+    stepc_region regions[2];
+    int64_t pace; /* Lines for each step. */
+} stepc_read_ahead;
+
+/* Empty if `matrix` is NULL. */
+static inline stepc_region stepc_region_of(const float *matrix, int64_t stride, stepc_range rows,
+                                           stepc_range columns)
+{
+    int64_t height = stepc_range_size(rows), width = stepc_range_size(columns);
+    if (!matrix || height <= 0)
+        return (stepc_region){0};
+    const float *first = matrix + rows.begin * stride + columns.begin;
+    return width == stride ? (stepc_region){first, 1, height * width, 0, 0}
+                           : (stepc_region){first, height, width, stride, 0};
+}
+
+static inline int64_t stepc_region_lines(const stepc_region *region)
+{
+    return region->rows * stepc_divide_up(region->columns, STEPC_LINE_FLOATS);
+}
+
+/* Fetches both regions in about `steps` steps. */
+static inline stepc_read_ahead stepc_start_read_ahead(stepc_region first, stepc_region second,
+                                                      int64_t steps)
+{
+    int64_t lines = stepc_region_lines(&first) + stepc_region_lines(&second);
+    return (stepc_read_ahead){{first, second}, stepc_divide_up(lines, stepc_greater(steps, 1))};
+}
+
+STEPC_INLINE void stepc_read_ahead_step(stepc_read_ahead *ahead)
+{
+    stepc_region *region = &ahead->regions[ahead->regions[0].rows == 0];
+    if (region->rows == 0)
+        return;
+    int64_t column = region->column;
+    for (int64_t i = ahead->pace; i > 0; i--) {
+        __builtin_prefetch(region->row + column, 0, 2);
+        column += STEPC_LINE_FLOATS;
+        if (column >= region->columns) {
+            column = 0;
+            if (--region->rows == 0)
+                break;
+            region->row += region->stride;
+        }
+    }
+    region->column = column;
+}
+
+#endif
