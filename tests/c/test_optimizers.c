@@ -83,7 +83,8 @@ static void test_schedules(void **context)
     rig *r = *context;
     for (size_t i = 0; i < STEPC_COUNT(cases); i++) {
         rig_restart(r, 0);
-        stepc_sgd_options sgd = {.update = {4, cases[i].schedule, .prefix = "最適化"}};
+        stepc_sgd_options sgd = {
+            .update = {.rate = 4, .schedule = cases[i].schedule, .prefix = "最適化"}};
         rig_compile(r, slope_loss(r), stepc_sgd(&sgd));
         for (size_t t = 0; t < STEPC_COUNT(cases[i].rates); t++) {
             expect_near(descend(r, 1), -cases[i].rates[t], 1e-5);
@@ -97,7 +98,7 @@ static void test_schedules(void **context)
 static void test_schedule_lengthens_between_steps(void **context)
 {
     rig *r = *context;
-    stepc_sgd_options sgd = {.update = {4, {STEPC_SCHEDULE_COSINE, .total_steps = 1}}};
+    stepc_sgd_options sgd = {.update = {.rate = 4, .schedule = {STEPC_SCHEDULE_COSINE, 0, 1, 0}}};
     rig_compile(r, slope_loss(r), stepc_sgd(&sgd));
     expect_near(descend(r, 1), -4, 1e-6);
     rig_set(r, "optimizer.total_steps", 2);

@@ -55,7 +55,8 @@ static void compile_tied_model(rig *r, uint64_t seed)
     y = stepc_batch_norm(r->g, "норма", y, (stepc_batch_norm_options){.training = true});
     y = stepc_dropout(r->g, y, 0.25);
     y = stepc_linear(r->g, "重み \"*/\n", y, 2, (stepc_weight_options){0});
-    stepc_adamw_options adamw = {.update = {0.1, {STEPC_SCHEDULE_COSINE, 2, 9, 0}}};
+    stepc_adamw_options adamw = {
+        .update = {.rate = 0.1, .schedule = {STEPC_SCHEDULE_COSINE, 2, 9, 0}}};
     rig_compile(r, stepc_mean_squared_error(r->g, y, x), stepc_adamw(&adamw));
 }
 
