@@ -1,11 +1,36 @@
 /* Hands each problem to its family of kernels. */
 #include "runtime/kernels/kernels.h"
-#include "runtime/kernels/vector.h"
+#include "runtime/kernels/product.h"
 
 #define QUOTE(name) QUOTE_TOKEN(name)
 #define QUOTE_TOKEN(name) #name
 
+typedef struct {
+    stepc_kernel_needs (*needs)(const stepc_problem *problem, const stepc_caches *caches);
+    void (*run)(const stepc_problem *problem, const stepc_caches *caches,
+                const stepc_kernel_call *call);
+} family;
+
+static family family_of(const stepc_problem *problem)
+{
+    (void)problem;
+    return (family){stepc_product_needs, stepc_product_run};
+}
+
+static stepc_kernel_needs needs(const stepc_problem *problem, const stepc_caches *caches)
+{
+    return family_of(problem).needs(problem, caches);
+}
+
+static void run(const stepc_problem *problem, const stepc_caches *caches,
+                const stepc_kernel_call *call)
+{
+    family_of(problem).run(problem, caches, call);
+}
+
 const stepc_kernel_set STEPC_PER_SET(stepc_kernels) = {
     .name = QUOTE(STEPC_SET),
     .lanes = STEPC_LANES,
+    .needs = needs,
+    .run = run,
 };

@@ -104,6 +104,16 @@ STEPC_INLINE void stepc_store_first(float *to, stepc_vector value, int count)
 #endif
 }
 
+/* For short rows, where a call to memcpy would cost more than the copy. */
+STEPC_INLINE void stepc_copy(float *to, const float *from, int64_t count)
+{
+    int64_t i = 0;
+    for (; i + STEPC_LANES <= count; i += STEPC_LANES)
+        stepc_store(to + i, stepc_load(from + i));
+    if (i < count)
+        stepc_store_first(to + i, stepc_load_first(from + i, (int)(count - i)), (int)(count - i));
+}
+
 static inline int64_t stepc_lesser(int64_t a, int64_t b)
 {
     return a < b ? a : b;

@@ -1,0 +1,259 @@
+#include "runtime/kernels/blocking.h"
+
+#include <stddef.h>
+
+enum {
+    WANTED_TASKS = 64,
+    TASK_PRODUCTS = 1 << 21, /* Multiplications that are worth a task. */
+    /* Epilogues want tiles to start on a multiple of 16 columns. */
+    COLUMN_UNIT = STEPC_PANEL_COLUMNS > 16 ? STEPC_PANEL_COLUMNS : 16,
+    FEWEST_ROWS = 48,
+    MOST_ROWS = 1024,
+    PACKING_FLOATS = 1 << 15, /* In one task. */
+};
+
+/* Returns the offset of a new region of scratch, which starts on a cache line. */
+static int64_t reserve(int64_t *bytes, int64_t count, int64_t size)
+{
+    int64_t offset = *bytes;
+    *bytes += stepc_round_up(count * size, 64);
+    return offset;
+}
+
+static int64_t reserve_floats(int64_t *bytes, int64_t count)
+{
+    return reserve(bytes, count, sizeof(float));
+}
+
+/* An odd number of cache lines, so that rows spread over all sets of the cache. */
+static int64_t odd_pitch(int64_t floats)
+{
+    return (stepc_divide_up(floats, STEPC_LINE_FLOATS) | 1) * STEPC_LINE_FLOATS;
+}
+
+static int64_t cache_floats(int64_t bytes)
+{
+    return bytes / (int64_t)sizeof(float);
+}
+
+/* For each instance. Few rows of A count as more, because fetching B is then most of the work. */
+static int64_t wanted_tasks(const stepc_product *product)
+{
+    int64_t instances = stepc_product_instances(product);
+    double products = (double)stepc_greater(stepc_patches_pixels(&product->a), FEWEST_ROWS) *
+                      (double)(product->a.height.taps * product->a.width.taps * product->a.depth) *
+                      (double)stepc_round_up(product->output.columns, STEPC_LANES) *
+                      (double)instances / (double)(product->spacing[0] * product->spacing[1]);
+    double tasks = products / TASK_PRODUCTS;
+    return stepc_divide_up(tasks < WANTED_TASKS ? (int64_t)tasks : WANTED_TASKS, instances);
+}
+
+/* Cuts finer until there are `wanted` pieces, but keeps them at about `smallest` or more. */
+static void refine(stepc_cut *cut, int64_t wanted, int64_t smallest)
+{
+    int64_t most = stepc_divide_up(cut->extent, cut->unit) / stepc_divide_up(smallest, cut->unit);
+    cut->count = stepc_greater(cut->count, stepc_lesser(wanted, most));
+}
+
+/* Output rows that fill whole strips in every phase of a spaced product. */
+static int64_t row_unit(const stepc_product *product)
+{
+    int64_t phases = product->spacing[0] * product->spacing[1];
+    if (phases == 1)
+        return STEPC_STRIP_ROWS;
+    int64_t band = product->spacing[0] * product->a.width.output;
+    for (int64_t rows = band; rows <= MOST_ROWS; rows += band) {
+        if (rows / phases % STEPC_STRIP_ROWS == 0)
+            return rows;
+    }
+    return stepc_lesser(STEPC_STRIP_ROWS * phases, MOST_ROWS);
+}
+
+/* Half of level 2 holds a block of B, and a quarter holds the tile. */
+static stepc_grid direct_tiles(const stepc_product *product, const stepc_caches *caches,
+                               int64_t reduction)
+{
+    int64_t level2 = cache_floats(caches->level2);
+    /* Narrow tiles read A many times over, so a long reduction is cut rather than the columns. */
+    int64_t columns = stepc_greater(level2 / 2 / stepc_greater(reduction, 1), level2 / 640);
+    columns = stepc_lesser(columns, level2 / 4 / FEWEST_ROWS);
+    stepc_grid tiles = {.columns =
+                            stepc_cut_by_size(product->output.columns, COLUMN_UNIT, columns)};
+    int64_t rows = level2 / 4 / stepc_cut_largest(&tiles.columns);
+    tiles.depth = stepc_cut_by_size(product->output.depth, row_unit(product),
+                                    stepc_lesser(stepc_greater(rows, FEWEST_ROWS), MOST_ROWS));
+
+    int64_t wanted = wanted_tasks(product);
+    refine(&tiles.depth, stepc_divide_up(wanted, tiles.columns.count), 4 * FEWEST_ROWS);
+    refine(&tiles.columns, stepc_divide_up(wanted, tiles.depth.count), 64);
+    refine(&tiles.depth, stepc_divide_up(wanted, tiles.columns.count), 2 * FEWEST_ROWS);
+    refine(&tiles.columns, stepc_divide_up(wanted, tiles.depth.count), COLUMN_UNIT);
+    return tiles;
+}
+
+static void plan_reduction_blocks(stepc_direct_plan *plan, const stepc_patches *a,
+                                  const stepc_caches *caches)
+{
+    int64_t columns = stepc_round_up(stepc_cut_largest(&plan->tiles.columns), STEPC_LANES);
+    int64_t limit = cache_floats(caches->level2) / 2 / columns;
+    /* A strip's rows of A stay in level 1 while it goes from panel to panel. */
+    limit = stepc_lesser(limit, cache_floats(caches->level1) * 3 / 4 / STEPC_STRIP_ROWS);
+    int64_t length = stepc_patches_run_length(a);
+    plan->run_pieces =
+        stepc_cut_by_size(length, STEPC_LINE_FLOATS, a->merges_taps ? INT32_MAX : limit);
+    int64_t runs = a->height.taps * stepc_patches_runs_across(a);
+    stepc_cut blocks = stepc_cut_by_size(
+        runs, 1, stepc_lesser(limit / stepc_greater(length, 1), STEPC_BLOCK_SEGMENTS));
+    plan->block_runs = stepc_cut_largest(&blocks);
+}
+
+static void plan_packing(stepc_direct_plan *plan, const stepc_product *product,
+                         const stepc_caches *caches)
+{
+    const stepc_matrix *b = &product->b;
+    int64_t taps = stepc_matrix_taps(b), rows = taps * b->depth;
+    int64_t task_floats = stepc_panels_floats(rows, stepc_cut_largest(&plan->tiles.columns));
+    plan->tasks_pack = plan->tiles.depth.count == 1 && task_floats <= cache_floats(caches->level2);
+    if (plan->tasks_pack) {
+        plan->panels_at = reserve_floats(&plan->needs.thread_bytes, task_floats);
+        return;
+    }
+    /* Blocks are long in the direction in which B is contiguous. */
+    bool runs_along_columns = b->column_stride <= b->depth_stride;
+    plan->packing.columns =
+        stepc_cut_by_size(b->columns, STEPC_PANEL_COLUMNS, runs_along_columns ? 1024 / taps : 0);
+    plan->packing.depth =
+        stepc_cut_by_size(b->depth, STEPC_LINE_FLOATS,
+                          PACKING_FLOATS / taps / stepc_cut_largest(&plan->packing.columns));
+    for (int i = 0; i < 2; i++)
+        plan->packed_instances[i] = product->instance_strides[i].b ? product->instances[i] : 1;
+    plan->packed_floats = stepc_panels_floats(rows, b->columns);
+    int64_t floats = plan->packed_instances[0] * plan->packed_instances[1] * plan->packed_floats;
+    reserve_floats(&plan->needs.shared_bytes, floats);
+    plan->shares_rows = floats <= cache_floats(caches->level2) / 2;
+}
+
+stepc_direct_plan stepc_plan_direct(const stepc_product *product, const stepc_caches *caches)
+{
+    stepc_direct_plan plan = {
+        .tiles = direct_tiles(product, caches, stepc_matrix_taps(&product->b) * product->b.depth)};
+    plan_reduction_blocks(&plan, &product->a, caches);
+    plan_packing(&plan, product, caches);
+
+    int64_t *bytes = &plan.needs.thread_bytes;
+    plan.zero_floats = stepc_round_up(stepc_cut_largest(&plan.run_pieces), STEPC_LANES);
+    plan.zeros_at = reserve_floats(bytes, plan.zero_floats);
+    if (stepc_patches_need_staging(&product->a))
+        plan.staging_floats = STEPC_STRIP_ROWS * plan.block_runs * plan.zero_floats;
+    plan.staging_at = reserve_floats(bytes, 2 * plan.staging_floats);
+    if (product->discards_output) {
+        plan.tile_pitch = stepc_round_up(stepc_cut_largest(&plan.tiles.columns), STEPC_LINE_FLOATS);
+        plan.tile_at =
+            reserve_floats(bytes, stepc_cut_largest(&plan.tiles.depth) * plan.tile_pitch);
+    }
+    plan.needs.parts = stepc_product_parts(product, plan.tiles.depth.count);
+    plan.needs.tasks = stepc_product_instances(product) * stepc_grid_blocks(&plan.tiles);
+    return plan;
+}
+
+/* In place, A costs a cache line for each step of a tile. Wide tiles hide that, unless the stride
+ * crowds those lines into a few sets. Few columns could not pay for transposing A. */
+static bool reads_in_place(const stepc_product *product)
+{
+    const stepc_patches *a = &product->a;
+    if (stepc_patches_run_length(a) < STEPC_STRIP_ROWS)
+        return false;
+    bool is_crowded = a->pixel_stride * a->width.stride % 512 == 0;
+    return product->output.columns <= 32 || (STEPC_PANEL_COLUMNS >= 64 && !is_crowded);
+}
+
+static int64_t tile_rows(const stepc_transposed_plan *plan, const stepc_product *product)
+{
+    return stepc_matrix_taps(&product->output) * stepc_cut_largest(&plan->tiles.depth);
+}
+
+/* Halves the pieces of one of `count` cuts. Each piece of a cut brings an overhead, of costs[i] for
+ * every `extent` multiplications, so the one chosen has the least. False if none can be halved. */
+static bool halve_cheapest(stepc_cut *const *cuts, const double *costs, int count)
+{
+    stepc_cut *cheapest = NULL;
+    double least = 0;
+    for (int i = 0; i < count; i++) {
+        if (cuts[i]->extent <= cuts[i]->count * cuts[i]->unit)
+            continue;
+        double overhead = costs[i] / (double)stepc_cut_largest(cuts[i]);
+        if (!cheapest || overhead < least) {
+            cheapest = cuts[i];
+            least = overhead;
+        }
+    }
+    if (cheapest)
+        refine(cheapest, 2 * cheapest->count, 1);
+    return cheapest != NULL;
+}
+
+/* Tiles fit a quarter of level 2. Cutting rows repeats the packing of B, cutting columns repeats
+ * the reading of A, and cutting the pixels adds partial tiles. */
+static void cut_transposed(stepc_transposed_plan *plan, const stepc_product *product,
+                           const stepc_caches *caches)
+{
+    const stepc_matrix *output = &product->output;
+    int64_t depth_unit = plan->reads_in_place ? 4 * STEPC_STRIP_ROWS : STEPC_LINE_FLOATS;
+    if (product->a.merges_taps)
+        depth_unit = output->depth;
+    plan->tiles.depth =
+        stepc_cut_by_size(output->depth, depth_unit, stepc_greater(MOST_ROWS, depth_unit));
+    plan->tiles.columns = (stepc_cut){output->columns, COLUMN_UNIT, 1};
+    plan->spans = (stepc_cut){stepc_patches_pixels(&product->a), 64, 1};
+
+    stepc_cut *const cuts[] = {&plan->tiles.depth, &plan->tiles.columns, &plan->spans};
+    const double costs[] = {4 / (double)stepc_matrix_taps(output), plan->reads_in_place ? 2 : 5,
+                            24};
+    int64_t limit = cache_floats(caches->level2) / 4;
+    bool can_halve = true;
+    while (can_halve && tile_rows(plan, product) * stepc_cut_largest(&plan->tiles.columns) > limit)
+        can_halve = halve_cheapest(cuts, costs, 2);
+    int64_t wanted = wanted_tasks(product);
+    can_halve = true;
+    while (can_halve && stepc_grid_blocks(&plan->tiles) * plan->spans.count < wanted)
+        can_halve = halve_cheapest(cuts, costs, 3);
+}
+
+stepc_transposed_plan stepc_plan_transposed(const stepc_product *product,
+                                            const stepc_caches *caches)
+{
+    const stepc_patches *a = &product->a;
+    stepc_transposed_plan plan = {.reads_in_place = reads_in_place(product)};
+    cut_transposed(&plan, product, caches);
+    int64_t depth = stepc_cut_largest(&plan.tiles.depth);
+    int64_t columns = stepc_cut_largest(&plan.tiles.columns);
+    plan.slices =
+        stepc_cut_by_size(depth, 4, product->has_epilogue ? INT32_MAX : STEPC_LINE_FLOATS);
+
+    /* A chunk of both operands fits a quarter of level 2, and so does the one being fetched. */
+    int64_t pixels = cache_floats(caches->level2) / 4 / (depth + columns);
+    plan.chunk_pixels = stepc_lesser(stepc_round_up(pixels + 1, 16), STEPC_CHUNK_PIXELS);
+    plan.lookahead_lines = cache_floats(caches->level2) / 2 / STEPC_LINE_FLOATS;
+    plan.tile_pitch = stepc_round_up(columns, STEPC_LINE_FLOATS);
+    plan.tile_floats = tile_rows(&plan, product) * plan.tile_pitch;
+    plan.ring_pitch = odd_pitch(plan.chunk_pixels);
+    int64_t run = a->merges_taps ? stepc_patches_run_length(a) : depth;
+    plan.zero_floats = stepc_round_up(stepc_greater(run, STEPC_STRIP_ROWS), STEPC_LANES);
+
+    int64_t *bytes = &plan.needs.thread_bytes;
+    plan.zeros_at = reserve_floats(bytes, plan.zero_floats);
+    plan.staging_at =
+        reserve_floats(bytes, a->merges_taps ? plan.chunk_pixels * plan.zero_floats : 0);
+    plan.tile_at = reserve_floats(bytes, plan.tile_floats);
+    plan.panels_at = reserve_floats(bytes, stepc_panels_floats(plan.chunk_pixels, columns));
+    plan.ring_at = reserve_floats(bytes, STEPC_RING_ROWS * plan.ring_pitch);
+    plan.pixels_at = reserve(bytes, plan.chunk_pixels, sizeof(stepc_pixel));
+    plan.lookahead_at = reserve(bytes, plan.lookahead_lines, sizeof(const float *));
+
+    plan.needs.tasks =
+        stepc_product_instances(product) * stepc_grid_blocks(&plan.tiles) * plan.spans.count;
+    if (plan.spans.count > 1)
+        reserve_floats(&plan.needs.shared_bytes, plan.needs.tasks * plan.tile_floats);
+    plan.needs.parts = stepc_product_parts(product, plan.tiles.depth.count);
+    return plan;
+}

@@ -1,0 +1,291 @@
+/* The direct form of a product. B is packed first. Each task then computes one tile of the output,
+ * block by block along the reduction and strip by strip down the rows, and hands it to the
+ * epilogue.
+ *
+ * A spaced product falls into phases: output pixels with the same position modulo the spacing meet
+ * the same taps, and make an ordinary convolution with those taps alone. */
+#include <string.h>
+
+#include "runtime/kernels/blocking.h"
+
+typedef struct {
+    const stepc_product *product;
+    const stepc_kernel_call *call;
+    stepc_direct_plan plan;
+} job;
+
+/* Along one axis, a phase has every spacing-th output and every period-th tap. */
+typedef struct {
+    int64_t first_output, spacing, first_tap, period;
+} phase_axis;
+
+typedef struct {
+    stepc_patches a;
+    phase_axis y, x;
+} phase;
+
+/* One block of the reduction. */
+typedef struct {
+    stepc_run runs[STEPC_BLOCK_SEGMENTS];
+    int64_t panel_rows[STEPC_BLOCK_SEGMENTS];
+    bool needs_prefetch[STEPC_BLOCK_SEGMENTS];
+    int64_t count;
+    bool is_first;
+} run_list;
+
+typedef struct {
+    const job *job;
+    stepc_block block;
+    stepc_panels b;
+    stepc_patch_source source;
+    float *staging, *output;
+    int64_t pitch;
+    /* Each strip waits until the next is known, so that it can prefetch for it. */
+    stepc_strip strips[2];
+    stepc_segment segments[2][STEPC_BLOCK_SEGMENTS];
+    int64_t strip_count;
+} tile;
+
+/* Narrows `window` to the outputs from `first_output` on. It may be left with no taps. */
+static phase_axis select_phase(stepc_window_axis *window, int64_t spacing, int64_t first_output)
+{
+    phase_axis axis = {.first_output = first_output, .spacing = spacing, .period = 1};
+    int64_t position = first_output - window->padding;
+    for (; axis.first_tap < window->taps && position % spacing != 0; axis.first_tap++)
+        position += window->dilation;
+    while (axis.period < window->taps && axis.period * window->dilation % spacing != 0)
+        axis.period++;
+    window->output = stepc_divide_up(window->output - first_output, spacing);
+    window->taps = stepc_divide_up(window->taps - axis.first_tap, axis.period);
+    window->dilation = axis.period * window->dilation / spacing;
+    window->padding = -position / spacing;
+    return axis;
+}
+
+static int64_t outputs_before(const phase_axis *axis, int64_t output)
+{
+    return (output - axis->first_output + axis->spacing - 1) / axis->spacing;
+}
+
+/* How many of the phase's pixels come before a row of the whole output. */
+static int64_t pixels_before(const phase *ph, const stepc_patches *whole, int64_t row)
+{
+    stepc_pixel pixel = stepc_pixel_at(whole, row);
+    int64_t lines = pixel.image * ph->a.height.output + outputs_before(&ph->y, pixel.y);
+    bool is_on_line = pixel.y % ph->y.spacing == ph->y.first_output;
+    return lines * ph->a.width.output + (is_on_line ? outputs_before(&ph->x, pixel.x) : 0);
+}
+
+static int64_t output_row(const phase *ph, const stepc_patches *whole, const stepc_pixel *pixel)
+{
+    int64_t y = ph->y.first_output + pixel->y * ph->y.spacing;
+    int64_t x = ph->x.first_output + pixel->x * ph->x.spacing;
+    return (pixel->image * whole->height.output + y) * whole->width.output + x;
+}
+
+static void multiply_waiting_strip(tile *t, const stepc_lookahead *lookahead)
+{
+    if (t->strip_count == 0)
+        return;
+    stepc_strip *waiting = &t->strips[(t->strip_count - 1) & 1];
+    waiting->lookahead = *lookahead;
+    stepc_strip_multiply(waiting, &t->b);
+}
+
+/* Returns false if the whole segment lies in the padding. */
+static bool read_segment(const stepc_patches *a, stepc_patch_source *source,
+                         const stepc_pixel pixels[STEPC_STRIP_ROWS], const stepc_run *run,
+                         stepc_segment *segment)
+{
+    bool has_values = false;
+    for (int r = 0; r < STEPC_STRIP_ROWS; r++) {
+        segment->rows[r] = stepc_patches_read(a, source, &pixels[r], run);
+        has_values |= segment->rows[r] != source->zeros;
+    }
+    segment->length = run->length;
+    return has_values;
+}
+
+/* Prepares the strip of the next `rows` pixels, and multiplies the one before it. */
+static void add_strip(tile *t, const phase *ph, const run_list *list, stepc_pixel *next,
+                      int64_t rows)
+{
+    const stepc_product *product = t->job->product;
+    int64_t side = t->strip_count & 1;
+    stepc_strip *strip = &t->strips[side];
+    const float *lines[STEPC_STRIP_LINES];
+    stepc_lookahead lookahead = {.lines = lines, .capacity = STEPC_STRIP_LINES};
+
+    stepc_pixel pixels[STEPC_STRIP_ROWS];
+    for (int r = 0; r < STEPC_STRIP_ROWS; r++) {
+        pixels[r] = *next;
+        int64_t row = output_row(ph, &product->a, next) - t->block.depth_begin;
+        strip->outputs[r] = r < rows ? t->output + row * t->pitch : NULL;
+        if (r + 1 < rows || rows == STEPC_STRIP_ROWS) /* Spare rows repeat the last pixel. */
+            stepc_pixel_advance(&ph->a, next);
+    }
+
+    t->source.staging = t->staging + side * t->job->plan.staging_floats;
+    stepc_segment *segment = t->segments[side];
+    for (int64_t i = 0; i < list->count; i++) {
+        if (!read_segment(&ph->a, &t->source, pixels, &list->runs[i], segment))
+            continue;
+        segment->panel_row = list->panel_rows[i];
+        for (int r = 0; list->needs_prefetch[i] && r < STEPC_STRIP_ROWS; r++)
+            stepc_lookahead_add(&lookahead, segment->rows[r], segment->length);
+        segment++;
+    }
+    strip->segments = t->segments[side];
+    strip->segment_count = segment - strip->segments;
+    strip->accumulates = !list->is_first;
+    for (int r = 0; list->is_first && !product->discards_output && r < rows; r++)
+        stepc_lookahead_add(&lookahead, strip->outputs[r], t->b.columns);
+
+    multiply_waiting_strip(t, &lookahead);
+    t->strip_count++;
+}
+
+/* Lists the given piece of the runs from `first` to `end`. */
+static void list_runs(run_list *list, const job *j, const phase *ph, int64_t first, int64_t end,
+                      int64_t piece)
+{
+    const stepc_matrix *b = &j->product->b;
+    int64_t across = stepc_patches_runs_across(&ph->a);
+    int64_t begin = stepc_cut_begin(&j->plan.run_pieces, piece);
+    int64_t piece_end = stepc_cut_begin(&j->plan.run_pieces, piece + 1);
+    list->count = end - first;
+    list->is_first = first == 0 && piece == 0;
+    for (int64_t i = 0; i < list->count; i++) {
+        int64_t y = (first + i) / across, x = (first + i) % across;
+        int64_t tap =
+            (ph->y.first_tap + y * ph->y.period) * b->taps[1] + ph->x.first_tap + x * ph->x.period;
+        list->runs[i] = stepc_run_at(&ph->a, y, x, begin, piece_end);
+        list->panel_rows[i] = tap * b->depth + begin;
+        list->needs_prefetch[i] = stepc_tap_needs_prefetch(&ph->a, y, x);
+    }
+}
+
+static void multiply_phase(tile *t, const phase *ph)
+{
+    const stepc_direct_plan *plan = &t->job->plan;
+    int64_t begin = pixels_before(ph, &t->job->product->a, t->block.depth_begin);
+    int64_t end = pixels_before(ph, &t->job->product->a, t->block.depth_end);
+    int64_t runs = ph->a.height.taps * stepc_patches_runs_across(&ph->a);
+    int64_t pieces = runs > 0 ? plan->run_pieces.count : 1;
+    /* With no runs, one pass still has to write zeros. */
+    for (int64_t first = 0; first == 0 || first < runs; first += plan->block_runs) {
+        for (int64_t piece = 0; piece < pieces; piece++) {
+            run_list list;
+            list_runs(&list, t->job, ph, first, stepc_lesser(first + plan->block_runs, runs),
+                      piece);
+            stepc_pixel pixel = stepc_pixel_at(&ph->a, begin);
+            for (int64_t row = begin; row < end; row += STEPC_STRIP_ROWS)
+                add_strip(t, ph, &list, &pixel, stepc_lesser(end - row, STEPC_STRIP_ROWS));
+        }
+    }
+}
+
+static void multiply_tile(tile *t)
+{
+    const stepc_product *product = t->job->product;
+    for (int64_t y = 0; y < stepc_lesser(product->spacing[0], product->a.height.output); y++) {
+        for (int64_t x = 0; x < stepc_lesser(product->spacing[1], product->a.width.output); x++) {
+            phase ph = {.a = product->a};
+            ph.y = select_phase(&ph.a.height, product->spacing[0], y);
+            ph.x = select_phase(&ph.a.width, product->spacing[1], x);
+            multiply_phase(t, &ph);
+        }
+    }
+    const float *none[1];
+    multiply_waiting_strip(t, &(stepc_lookahead){.lines = none});
+}
+
+/* The columns of `block` in the shared copy of B. Instances that have the same B share one copy. */
+static stepc_panels shared_panels(const job *j, int64_t instance, const stepc_block *block)
+{
+    const stepc_matrix *b = &j->product->b;
+    const int64_t *counts = j->plan.packed_instances;
+    int64_t inner = j->product->instances[1];
+    int64_t copy = instance / inner % counts[0] * counts[1] + instance % inner % counts[1];
+    stepc_panels whole = {(float *)j->call->shared_scratch + copy * j->plan.packed_floats,
+                          stepc_matrix_taps(b) * b->depth, b->columns};
+    return stepc_panels_slice(&whole, block->column_begin, block->column_end);
+}
+
+static void pack_task(void *context, int64_t task, int thread)
+{
+    (void)thread;
+    const job *j = context;
+    const stepc_grid *grid = &j->plan.packing;
+    int64_t copy = task / stepc_grid_blocks(grid), index = task % stepc_grid_blocks(grid);
+    int64_t inner = j->plan.packed_instances[1];
+    int64_t instance = copy / inner * j->product->instances[1] + copy % inner;
+    stepc_block block =
+        stepc_grid_block(grid, index % grid->depth.count, index / grid->depth.count);
+    stepc_panels panels = shared_panels(j, instance, &block);
+    const float *b = j->call->operands[1] + stepc_product_offsets(j->product, instance).b;
+    stepc_pack(&j->product->b, b, &block, &panels);
+}
+
+static stepc_panels pack_own_panels(const stepc_matrix *b, const float *from, stepc_block block,
+                                    void *scratch)
+{
+    stepc_panels panels = {scratch, stepc_matrix_taps(b) * b->depth,
+                           block.column_end - block.column_begin};
+    block.depth_begin = 0;
+    block.depth_end = b->depth;
+    stepc_pack(b, from, &block, &panels);
+    return panels;
+}
+
+static void tile_task(void *context, int64_t task, int thread)
+{
+    const job *j = context;
+    const stepc_product *product = j->product;
+    const stepc_direct_plan *plan = &j->plan;
+    int64_t row_blocks = plan->tiles.depth.count, column_blocks = plan->tiles.columns.count;
+    int64_t across = stepc_product_instances(product) * column_blocks;
+    int64_t row_block = plan->shares_rows ? task / across : task % row_blocks;
+    int64_t rest = plan->shares_rows ? task % across : task / row_blocks;
+    int64_t instance = rest / column_blocks;
+    stepc_offsets offsets = stepc_product_offsets(product, instance);
+    char *scratch = j->call->thread_scratch + thread * j->call->thread_stride;
+
+    tile t = {
+        .job = j,
+        .block = stepc_grid_block(&plan->tiles, row_block, rest % column_blocks),
+        .source = {.image = j->call->operands[0] + offsets.a,
+                   .zeros = memset(scratch + plan->zeros_at, 0, plan->zero_floats * sizeof(float))},
+        .staging = (float *)(scratch + plan->staging_at),
+        .output = (float *)(scratch + plan->tile_at),
+        .pitch = plan->tile_pitch,
+    };
+    t.b = plan->tasks_pack ? pack_own_panels(&product->b, j->call->operands[1] + offsets.b, t.block,
+                                             scratch + plan->panels_at)
+                           : shared_panels(j, instance, &t.block);
+    if (!product->discards_output) {
+        t.pitch = product->output.depth_stride;
+        t.output =
+            j->call->output + offsets.output + t.block.depth_begin * t.pitch + t.block.column_begin;
+    }
+    multiply_tile(&t);
+    if (product->has_epilogue)
+        stepc_product_finish(product, &j->call->epilogue, instance, &t.block, row_block, row_blocks,
+                             t.output, t.pitch);
+}
+
+stepc_kernel_needs stepc_direct_needs(const stepc_product *product, const stepc_caches *caches)
+{
+    return stepc_plan_direct(product, caches).needs;
+}
+
+void stepc_direct_run(const stepc_product *product, const stepc_caches *caches,
+                      const stepc_kernel_call *call)
+{
+    job j = {product, call, stepc_plan_direct(product, caches)};
+    if (!j.plan.tasks_pack) {
+        int64_t copies = j.plan.packed_instances[0] * j.plan.packed_instances[1];
+        stepc_pool_run(call->pool, copies * stepc_grid_blocks(&j.plan.packing), pack_task, &j);
+    }
+    stepc_pool_run(call->pool, j.plan.needs.tasks, tile_task, &j);
+}

@@ -1,0 +1,189 @@
+#include "runtime/kernels/strip.h"
+
+enum {
+    ROWS = STEPC_STRIP_ROWS,
+    UNROLL = 4, /* Steps of the reduction between two chances to prefetch. */
+};
+
+typedef struct {
+    stepc_vector at[ROWS][STEPC_PANEL_VECTORS];
+} register_tile;
+
+typedef struct {
+    const float *const *next, *const *end;
+} line_queue;
+
+/* A wider tile spends longer on a step, so it requests more lines for the same pace. */
+STEPC_INLINE void prefetch(line_queue *queue, int vectors)
+{
+    int count = (vectors * STEPC_LANES + STEPC_LINE_FLOATS - 1) / STEPC_LINE_FLOATS;
+    if (__builtin_expect(queue->next >= queue->end, 1))
+        return;
+    STEPC_UNROLL
+    for (int i = 0; i < count; i++) {
+        if (i == 0 || queue->next < queue->end)
+            __builtin_prefetch(*queue->next++, 0, 2);
+    }
+}
+
+/* Adds the outer product of a[.][k] and one row of a panel. */
+STEPC_INLINE void add_product(register_tile *sums, int vectors, const float *const a[ROWS],
+                              int64_t k, const float *b)
+{
+    stepc_vector row[STEPC_PANEL_VECTORS];
+    STEPC_UNROLL
+    for (int64_t v = 0; v < vectors; v++)
+        row[v] = stepc_load(b + v * STEPC_LANES);
+    STEPC_UNROLL
+    for (int r = 0; r < ROWS; r++) {
+        stepc_vector value = stepc_splat(a[r][k]);
+        STEPC_UNROLL
+        for (int v = 0; v < vectors; v++)
+            sums->at[r][v] += value * row[v];
+    }
+}
+
+STEPC_INLINE void add_step(register_tile *sums, int vectors, bool transposed, const float *const *a,
+                           int64_t first_row, int64_t k, const float *b)
+{
+    if (transposed) {
+        const float *column = a[k];
+        const float *rows[ROWS] = {column,     column + 1, column + 2,
+                                   column + 3, column + 4, column + 5};
+        add_product(sums, vectors, rows, first_row, b);
+    } else {
+        add_product(sums, vectors, a, k, b);
+    }
+}
+
+STEPC_INLINE void add_steps(register_tile *sums, int vectors, bool transposed,
+                            const float *const *a, int64_t first_row, int64_t length,
+                            const float *b, line_queue *queue)
+{
+    int64_t width = (int64_t)vectors * STEPC_LANES;
+    int64_t k = 0;
+    for (; k + UNROLL <= length; k += UNROLL, b += UNROLL * width) {
+        prefetch(queue, vectors);
+        STEPC_UNROLL
+        for (int i = 0; i < UNROLL; i++)
+            add_step(sums, vectors, transposed, a, first_row, k + i, b + i * width);
+    }
+    for (; k < length; k++, b += width)
+        add_step(sums, vectors, transposed, a, first_row, k, b);
+}
+
+STEPC_INLINE void store_tile(const register_tile *sums, int vectors, float *const outputs[ROWS],
+                             int64_t column, bool accumulates)
+{
+    STEPC_UNROLL
+    for (int r = 0; r < ROWS; r++) {
+        if (!outputs[r])
+            continue;
+        float *to = outputs[r] + column;
+        STEPC_UNROLL
+        for (int64_t v = 0; v < vectors; v++) {
+            stepc_vector sum = sums->at[r][v];
+            stepc_store(to + v * STEPC_LANES,
+                        accumulates ? sum + stepc_load(to + v * STEPC_LANES) : sum);
+        }
+    }
+}
+
+/* Multiplies by `count` panels that are each `vectors` wide. */
+STEPC_INLINE void multiply_panels(const stepc_strip *strip, int vectors, bool transposed,
+                                  const stepc_panels *b, int64_t first_column, int64_t count,
+                                  line_queue *shared_queue)
+{
+    int64_t width = (int64_t)vectors * STEPC_LANES;
+    line_queue queue = *shared_queue;
+    for (int64_t column = first_column; count > 0; count--, column += width) {
+        const float *panel = b->data + column * b->rows;
+        register_tile sums;
+        STEPC_UNROLL
+        for (int i = 0; i < ROWS * vectors; i++)
+            sums.at[i / vectors][i % vectors] = (stepc_vector){0};
+
+        if (transposed) {
+            add_steps(&sums, vectors, true, strip->columns, strip->first_row, b->rows, panel,
+                      &queue);
+        } else {
+            for (int64_t s = 0; s < strip->segment_count; s++) {
+                const stepc_segment *segment = &strip->segments[s];
+                add_steps(&sums, vectors, false, segment->rows, 0, segment->length,
+                          panel + segment->panel_row * width, &queue);
+            }
+        }
+        store_tile(&sums, vectors, strip->outputs, column, strip->accumulates);
+    }
+    *shared_queue = queue;
+}
+
+typedef void tile_kernel(const stepc_strip *strip, const stepc_panels *b, int64_t first_column,
+                         int64_t count, line_queue *queue);
+
+#define DEFINE_KERNEL(name, vectors, transposed)                                            \
+    static void name(const stepc_strip *strip, const stepc_panels *b, int64_t first_column, \
+                     int64_t count, line_queue *queue)                                      \
+    {                                                                                       \
+        multiply_panels(strip, vectors, transposed, b, first_column, count, queue);         \
+    }
+
+DEFINE_KERNEL(plain_6x1, 1, false)
+DEFINE_KERNEL(plain_6x2, 2, false)
+DEFINE_KERNEL(transposed_6x1, 1, true)
+DEFINE_KERNEL(transposed_6x2, 2, true)
+#if STEPC_PANEL_VECTORS == 4
+DEFINE_KERNEL(plain_6x3, 3, false)
+DEFINE_KERNEL(plain_6x4, 4, false)
+DEFINE_KERNEL(transposed_6x3, 3, true)
+DEFINE_KERNEL(transposed_6x4, 4, true)
+#endif
+
+static tile_kernel *kernel_for(const stepc_strip *strip, int64_t columns)
+{
+    static tile_kernel *const kernels[STEPC_PANEL_VECTORS][2] = {
+        {plain_6x1, transposed_6x1},
+        {plain_6x2, transposed_6x2},
+#if STEPC_PANEL_VECTORS == 4
+        {plain_6x3, transposed_6x3},
+        {plain_6x4, transposed_6x4},
+#endif
+    };
+    return kernels[(columns - 1) / STEPC_LANES][strip->columns != 0];
+}
+
+/* A last panel that ends inside a vector goes through a buffer, so kernels store whole vectors. */
+static void multiply_ragged(const stepc_strip *strip, const stepc_panels *b, int64_t first_column,
+                            line_queue *queue)
+{
+    stepc_panels last = stepc_panels_slice(b, first_column, b->columns);
+    _Alignas(64) float buffer[ROWS][STEPC_PANEL_COLUMNS];
+    stepc_strip buffered = *strip;
+    buffered.accumulates = false;
+    for (int r = 0; r < ROWS; r++)
+        buffered.outputs[r] = buffer[r];
+    kernel_for(strip, last.columns)(&buffered, &last, 0, 1, queue);
+
+    for (int r = 0; r < ROWS; r++) {
+        for (int64_t j = 0; strip->outputs[r] && j < last.columns; j += STEPC_LANES) {
+            int count = (int)stepc_lesser(last.columns - j, STEPC_LANES);
+            float *to = strip->outputs[r] + first_column + j;
+            stepc_vector sum = stepc_load(&buffer[r][j]);
+            stepc_store_first(to, strip->accumulates ? sum + stepc_load_first(to, count) : sum,
+                              count);
+        }
+    }
+}
+
+void stepc_strip_multiply(const stepc_strip *strip, const stepc_panels *b)
+{
+    line_queue queue = {strip->lookahead.lines, strip->lookahead.lines + strip->lookahead.count};
+    int64_t whole = b->columns / STEPC_PANEL_COLUMNS;
+    int64_t rest = b->columns % STEPC_PANEL_COLUMNS;
+    if (whole > 0)
+        kernel_for(strip, STEPC_PANEL_COLUMNS)(strip, b, 0, whole, &queue);
+    if (rest % STEPC_LANES != 0)
+        multiply_ragged(strip, b, b->columns - rest, &queue);
+    else if (rest > 0)
+        kernel_for(strip, rest)(strip, b, b->columns - rest, 1, &queue);
+}

@@ -1,0 +1,282 @@
+#include "support/kernel_check.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "runtime/machine.h"
+#include "support/kernel_reference.h"
+#include "support/test.h"
+
+extern const stepc_kernel_set stepc_kernels_wide;
+
+enum {
+    POISON = 0xff, /* Four of these bytes are a NaN. */
+};
+
+/* Bytes that touch one of two unreadable pages. Poison fills the gap to the other. */
+typedef struct {
+    unsigned char *mapping, *data;
+    size_t mapped, bytes;
+} fenced;
+
+typedef struct {
+    const char *why;
+    stepc_problem problem;
+    kernel_sizes sizes;
+    float *operands[2];
+    kernel_result *expected;
+    const stepc_kernel_set *set;
+    stepc_caches caches;
+} trial;
+
+/* What an epilogue has seen. */
+typedef struct {
+    float *values;
+    int64_t rows, columns, parts;
+    bool needs_aligned_columns;
+    atomic_int *element_visits, *part_visits; /* [rows, columns] and [parts, columns] */
+    atomic_llong *part_rows;                  /* A number for each part's range of rows. */
+    atomic_bool saw_bad_tile;
+} witness;
+
+#define fail_trial(t, format, ...)                                                                \
+    fail_msg("%s (kind %d, %s, level 2 of %" PRId64 " bytes, epilogue %d, discards %d): " format, \
+             (t)->why, (t)->problem.kind, (t)->set->name, (t)->caches.level2,                     \
+             (t)->problem.has_epilogue, (t)->problem.discards_output, __VA_ARGS__)
+
+int64_t random_between(uint64_t *seed, int64_t low, int64_t high)
+{
+    *seed = *seed * 6364136223846793005U + 1442695040888963407U;
+    return low + (int64_t)(*seed >> 33) % (high - low + 1);
+}
+
+stepc_window_axis window_axis(int64_t input, int64_t taps, int64_t stride, int64_t dilation,
+                              int64_t padding)
+{
+    int64_t room = input + 2 * padding - (taps - 1) * dilation - 1;
+    return (stepc_window_axis){input,  room < 0 ? 0 : room / stride + 1, taps, stride, dilation,
+                               padding};
+}
+
+void order_weight(stepc_window_problem *problem, const char *order)
+{
+    static const char names[] = "OIHW";
+    const int64_t extents[] = {problem->filters, problem->channels / problem->groups,
+                               problem->height.taps, problem->width.taps};
+    int64_t stride = 1;
+    for (int i = 3; i >= 0; i--) {
+        ptrdiff_t axis = strchr(names, order[i]) - names;
+        problem->weight_strides[axis] = stride;
+        stride *= extents[axis];
+    }
+}
+
+static void *allocate(int64_t count, size_t size)
+{
+    void *memory = calloc((size_t)count + 1, size);
+    if (!memory)
+        abort();
+    return memory;
+}
+
+static fenced fence(int64_t bytes, bool at_end)
+{
+    size_t page = (size_t)sysconf(_SC_PAGESIZE), inner = ((size_t)bytes / page + 1) * page;
+    fenced f = {.mapped = inner + 2 * page, .bytes = (size_t)bytes};
+    f.mapping = mmap(NULL, f.mapped, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    assert_true(f.mapping != MAP_FAILED);
+    assert_int_equal(mprotect(f.mapping + page, inner, PROT_READ | PROT_WRITE), 0);
+    memset(f.mapping + page, POISON, inner);
+    f.data = f.mapping + page + (at_end ? inner - f.bytes : 0);
+    return f;
+}
+
+static void release(const trial *t, const fenced *f, const char *name)
+{
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    const unsigned char *first = f->mapping + page;
+    const unsigned char *gap = f->data == first ? first + f->bytes : first;
+    for (size_t i = 0; i < f->mapped - 2 * page - f->bytes; i++) {
+        if (gap[i] != POISON)
+            fail_trial(t, "wrote outside %s", name);
+    }
+    munmap(f->mapping, f->mapped);
+}
+
+static void record_tile(const stepc_tile *tile, void *const *buffers, const int64_t *sizes)
+{
+    witness *w = buffers[0];
+    long long rows = tile->row_begin * (w->rows + 1) + tile->row_end, seen = 0;
+    if (sizes != &w->rows || tile->row_begin < 0 || tile->row_begin >= tile->row_end ||
+        tile->row_end > w->rows || tile->column_begin < 0 || tile->column_end > w->columns ||
+        tile->part < 0 || tile->part >= w->parts ||
+        (w->needs_aligned_columns && tile->column_begin % 16 != 0) ||
+        (!atomic_compare_exchange_strong(&w->part_rows[tile->part], &seen, rows) && seen != rows)) {
+        w->saw_bad_tile = true;
+        return;
+    }
+    for (int64_t column = tile->column_begin; column < tile->column_end; column++) {
+        w->part_visits[tile->part * w->columns + column]++;
+        for (int64_t row = tile->row_begin; row < tile->row_end; row++) {
+            w->element_visits[row * w->columns + column]++;
+            w->values[row * w->columns + column] =
+                tile->values[(row - tile->row_begin) * tile->value_stride + column -
+                             tile->column_begin];
+        }
+    }
+}
+
+static void start_witness(witness *w, const trial *t, int64_t parts, float *values)
+{
+    *w = (witness){
+        .values = values,
+        .rows = t->sizes.columns > 0 ? t->sizes.output / t->sizes.columns : 0,
+        .columns = t->sizes.columns,
+        .parts = parts,
+        .needs_aligned_columns =
+            t->problem.kind == STEPC_KERNEL_MATMUL || t->problem.window.groups == 1,
+        .element_visits = allocate(t->sizes.output, sizeof(atomic_int)),
+        .part_visits = allocate(parts * t->sizes.columns, sizeof(atomic_int)),
+        .part_rows = allocate(parts, sizeof(atomic_llong)),
+    };
+}
+
+static void expect_once_each(const trial *t, atomic_int *visits, int64_t count, const char *what)
+{
+    for (int64_t i = 0; i < count; i++) {
+        if (visits[i] != 1)
+            fail_trial(t, "the epilogue met %s %" PRId64 " %d times", what, i, (int)visits[i]);
+    }
+}
+
+static void finish_witness(witness *w, const trial *t)
+{
+    if (w->saw_bad_tile)
+        fail_trial(t, "%s", "a tile breaks the epilogue's contract");
+    if (t->problem.has_epilogue) {
+        expect_once_each(t, w->element_visits, t->sizes.output, "element");
+        expect_once_each(t, w->part_visits, w->parts * w->columns, "part and column");
+    }
+    free(w->element_visits);
+    free(w->part_visits);
+    free(w->part_rows);
+}
+
+/* Returns the output, or what the epilogue saw of it. */
+static float *run_once(const trial *t, stepc_pool *pool, int threads, bool at_end)
+{
+    stepc_kernel_needs needs = t->set->needs(&t->problem, &t->caches);
+    int64_t thread_stride = (needs.thread_bytes + 63) / 64 * 64;
+    size_t output_bytes = t->sizes.output * sizeof(float);
+    fenced shared = fence((needs.shared_bytes + 63) / 64 * 64, true);
+    fenced own = fence(threads * thread_stride, true);
+    fenced output = fence((int64_t)output_bytes, at_end), operands[2];
+    for (int i = 0; i < 2; i++) {
+        operands[i] = fence(t->sizes.operands[i] * (int64_t)sizeof(float), at_end);
+        memcpy(operands[i].data, t->operands[i], operands[i].bytes);
+    }
+    float *values = allocate(t->sizes.output, sizeof(float));
+    witness w;
+    start_witness(&w, t, needs.parts, values);
+    void *buffers[] = {&w};
+
+    stepc_kernel_call call = {
+        .operands = {(float *)operands[0].data, (float *)operands[1].data},
+        .output = t->problem.discards_output ? NULL : (float *)output.data,
+        .epilogue = {t->problem.has_epilogue ? record_tile : NULL, buffers, &w.rows},
+        .pool = pool,
+        .shared_scratch = shared.data,
+        .thread_scratch = (char *)own.data,
+        .thread_stride = thread_stride,
+    };
+    t->set->run(&t->problem, &t->caches, &call);
+
+    finish_witness(&w, t);
+    if (!t->problem.has_epilogue)
+        memcpy(values, output.data, output_bytes);
+    else if (call.output && memcmp(output.data, (void *)values, output_bytes) != 0)
+        fail_trial(t, "%s", "the epilogue saw other values than the output holds");
+    for (int i = 0; i < 2; i++) {
+        if (memcmp(operands[i].data, (void *)t->operands[i], operands[i].bytes) != 0)
+            fail_trial(t, "operand %d was changed", i);
+        release(t, &operands[i], "an operand");
+    }
+    release(t, &shared, "the shared scratch");
+    release(t, &own, "the threads' scratch");
+    release(t, &output, "the output");
+    return values;
+}
+
+static void expect_reference(const trial *t, const float *values)
+{
+    for (int64_t i = 0; i < t->sizes.output; i++) {
+        const kernel_result *expected = &t->expected[i];
+        if (values[i] != expected->value &&
+            !(fabs(values[i] - expected->value) <= 2e-6 * expected->magnitude))
+            fail_trial(t, "element %" PRId64 " is %.9g, not %.9g", i, values[i], expected->value);
+    }
+}
+
+static void check_threads(const trial *t, stepc_pool *two, stepc_pool *five)
+{
+    float *alone = run_once(t, NULL, 1, true);
+    expect_reference(t, alone);
+    float *others[] = {run_once(t, two, 2, false), run_once(t, five, 5, true)};
+    for (size_t i = 0; i < STEPC_COUNT(others); i++) {
+        if (memcmp((void *)alone, (void *)others[i], t->sizes.output * sizeof(float)) != 0)
+            fail_trial(t, "%s", "the number of threads changes the result");
+        free(others[i]);
+    }
+    free(alone);
+}
+
+static void check_set(trial *t, stepc_pool *two, stepc_pool *five)
+{
+    static const stepc_caches caches[] = {{32768, 1048576}, {1024, 16384}};
+    for (size_t i = 0; i < STEPC_COUNT(caches); i++) {
+        t->caches = caches[i];
+        t->problem.has_epilogue = t->problem.discards_output = false;
+        check_threads(t, two, five);
+        for (int discards = 0; t->problem.kind <= STEPC_KERNEL_CONV_INPUT_GRAD && discards < 2;
+             discards++) {
+            t->problem.has_epilogue = true;
+            t->problem.discards_output = discards;
+            float *values = discards ? run_once(t, NULL, 1, true) : run_once(t, two, 2, true);
+            expect_reference(t, values);
+            free(values);
+        }
+    }
+}
+
+void check_kernel(const char *why, stepc_problem problem)
+{
+    trial t = {.why = why, .problem = problem, .sizes = kernel_sizes_of(&problem)};
+    uint64_t seed = (uint64_t)t.sizes.output;
+    /* Few distinct values give max pooling its ties. */
+    int64_t levels = problem.kind == STEPC_KERNEL_MAX_POOL_GRAD ? 4 : 1 << 20;
+    for (int i = 0; i < 2; i++, levels = 1 << 20) {
+        t.operands[i] = allocate(t.sizes.operands[i], sizeof(float));
+        for (int64_t j = 0; j < t.sizes.operands[i]; j++)
+            t.operands[i][j] = (float)random_between(&seed, -levels, levels) / (float)levels;
+    }
+    t.expected = allocate(t.sizes.output, sizeof(kernel_result));
+    kernel_reference(&problem, (const float *[]){t.operands[0], t.operands[1]}, t.expected);
+
+    stepc_pool *two = stepc_pool_create(2), *five = stepc_pool_create(5);
+    assert_true(two && five);
+    for (int i = 0; (t.set = stepc_machine_kernel_set(i)); i++)
+        check_set(&t, two, five);
+    t.set = &stepc_kernels_wide;
+    check_set(&t, two, five);
+
+    stepc_pool_free(two);
+    stepc_pool_free(five);
+    free(t.operands[0]);
+    free(t.operands[1]);
+    free(t.expected);
+}

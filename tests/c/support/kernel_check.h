@@ -1,0 +1,23 @@
+/* One check of the whole contract in kernels.h, for any kind of problem. */
+#ifndef STEPC_TESTS_SUPPORT_KERNEL_CHECK_H
+#define STEPC_TESTS_SUPPORT_KERNEL_CHECK_H
+
+#include "runtime/kernels/kernels.h"
+
+/* Runs `problem` on random operands with every set that this CPU has, and with the 16-lane test
+ * build, under usual and under tiny caches. Buffers start as NaN and end at unreadable pages.
+ * Results must match float64 loops, with the same bits on 1, 2 and 5 threads. Where the kind allows
+ * an epilogue, it runs without one, with one, and with the output discarded. */
+void check_kernel(const char *why, stepc_problem problem);
+
+/* A seeded stream of integers from `low` to `high` inclusive. */
+int64_t random_between(uint64_t *seed, int64_t low, int64_t high);
+
+/* An axis with the same padding at both ends. */
+stepc_window_axis window_axis(int64_t input, int64_t taps, int64_t stride, int64_t dilation,
+                              int64_t padding);
+
+/* Makes the weight dense, with its axes in the given order, such as "OIHW" or "OHWI". */
+void order_weight(stepc_window_problem *problem, const char *order);
+
+#endif
