@@ -4,14 +4,6 @@
 #include "support/kernel_check.h"
 #include "support/test.h"
 
-static void check_all_passes(const char *why, stepc_window_problem conv, const char *order)
-{
-    order_weight(&conv, order);
-    check_kernel(why, (stepc_problem){.kind = STEPC_KERNEL_CONV, .window = conv});
-    check_kernel(why, (stepc_problem){.kind = STEPC_KERNEL_CONV_INPUT_GRAD, .window = conv});
-    check_kernel(why, (stepc_problem){.kind = STEPC_KERNEL_CONV_WEIGHT_GRAD, .window = conv});
-}
-
 static void test_layer_shapes(void **state)
 {
     (void)state;
@@ -47,19 +39,6 @@ static void test_layer_shapes(void **state)
     }
 }
 
-/* The output's extent is free, which makes the padding at the far end anything. */
-static stepc_window_axis random_axis(uint64_t *seed)
-{
-    stepc_window_axis axis = {0};
-    axis.input = random_between(seed, 1, 11);
-    axis.taps = random_between(seed, 1, 4);
-    axis.stride = random_between(seed, 1, 3);
-    axis.dilation = random_between(seed, 0, 1) ? 1 : random_between(seed, 2, 3);
-    axis.padding = random_between(seed, -1, 3);
-    axis.output = random_between(seed, 1, axis.input / axis.stride + 2);
-    return axis;
-}
-
 static void test_random_shapes(void **state)
 {
     (void)state;
@@ -71,8 +50,8 @@ static void test_random_shapes(void **state)
         conv.groups = i % 3 == 0 ? random_between(&seed, 2, 3) : 1;
         conv.channels = random_between(&seed, 1, 70 / conv.groups) * conv.groups;
         conv.filters = random_between(&seed, 1, 70 / conv.groups) * conv.groups;
-        conv.height = random_axis(&seed);
-        conv.width = random_axis(&seed);
+        conv.height = random_axis(&seed, 11, 4);
+        conv.width = random_axis(&seed, 11, 4);
         char why[32];
         snprintf(why, sizeof why, "seed %d", i);
         check_all_passes(why, conv, orders[i % STEPC_COUNT(orders)]);

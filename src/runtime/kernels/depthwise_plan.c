@@ -3,7 +3,7 @@
 enum {
     BAND_ROWS = 16,
     MIN_SLICE_CHANNELS = 64,
-    BLOCKS_IN_CACHE = 4,
+    BLOCKS_IN_CACHE = 6,
     WEIGHT_GRAD_TASKS = 64,
     RUN_PIXELS_PER_TAP = 4, /* The least, so that partial sums are small beside the data. */
 };

@@ -24,6 +24,13 @@ STEPC_INLINE stepc_vector in_register(stepc_vector value)
     return value;
 }
 
+/* Stops the compiler from hoisting a separate offset for each load, and then spilling them. */
+STEPC_INLINE const float *as_base(const float *pointer)
+{
+    __asm__("" : "+r"(pointer));
+    return pointer;
+}
+
 /* The pixels that a tile and a run meet, numbered in steps of pixel_step. */
 STEPC_INLINE int pixels_met(form f)
 {
@@ -47,6 +54,7 @@ STEPC_INLINE void convolve_run(form f, const stepc_sweep_axis *width, const floa
                                const float *weights, stepc_vector sums[MAX_TILE])
 {
     stepc_vector run[MAX_TAPS];
+    pixels = as_base(pixels);
     STEPC_UNROLL
     for (int tap = 0; tap < f.taps; tap++)
         run[tap] = in_register(stepc_load(weights + (int64_t)tap * STEPC_CELL));
@@ -140,6 +148,8 @@ STEPC_INLINE void correlate_tile(form f, const stepc_sweep_axis *width, const fl
                                  const float *outputs, stepc_vector sums[CHAINS][MAX_TAPS])
 {
     stepc_vector tile[MAX_TILE];
+    pixels = as_base(pixels);
+    outputs = as_base(outputs);
     STEPC_UNROLL
     for (int pixel = 0; pixel < pixels_met(f); pixel++) {
         int newest = output_of(f, pixel, 0);

@@ -1,5 +1,7 @@
 /* Hands each problem to its family of kernels. */
+#include "runtime/kernels/depthwise.h"
 #include "runtime/kernels/kernels.h"
+#include "runtime/kernels/pooling.h"
 #include "runtime/kernels/product.h"
 
 #define QUOTE(name) QUOTE_TOKEN(name)
@@ -13,7 +15,10 @@ typedef struct {
 
 static family family_of(const stepc_problem *problem)
 {
-    (void)problem;
+    if (problem->kind >= STEPC_KERNEL_MAX_POOL)
+        return (family){stepc_pooling_needs, stepc_pooling_run};
+    if (stepc_is_depthwise(problem))
+        return (family){stepc_depthwise_needs, stepc_depthwise_run};
     return (family){stepc_product_needs, stepc_product_run};
 }
 

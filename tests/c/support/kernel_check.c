@@ -63,6 +63,18 @@ stepc_window_axis window_axis(int64_t input, int64_t taps, int64_t stride, int64
                                padding};
 }
 
+stepc_window_axis random_axis(uint64_t *seed, int64_t max_input, int64_t max_taps)
+{
+    stepc_window_axis axis = {0};
+    axis.input = random_between(seed, 1, max_input);
+    axis.taps = random_between(seed, 1, max_taps);
+    axis.stride = random_between(seed, 1, 3);
+    axis.dilation = random_between(seed, 0, 1) ? 1 : random_between(seed, 2, 3);
+    axis.padding = random_between(seed, -1, 3);
+    axis.output = random_between(seed, 1, axis.input / axis.stride + 2);
+    return axis;
+}
+
 void order_weight(stepc_window_problem *problem, const char *order)
 {
     static const char names[] = "OIHW";
@@ -279,4 +291,12 @@ void check_kernel(const char *why, stepc_problem problem)
     free(t.operands[0]);
     free(t.operands[1]);
     free(t.expected);
+}
+
+void check_all_passes(const char *why, stepc_window_problem conv, const char *order)
+{
+    order_weight(&conv, order);
+    check_kernel(why, (stepc_problem){.kind = STEPC_KERNEL_CONV, .window = conv});
+    check_kernel(why, (stepc_problem){.kind = STEPC_KERNEL_CONV_INPUT_GRAD, .window = conv});
+    check_kernel(why, (stepc_problem){.kind = STEPC_KERNEL_CONV_WEIGHT_GRAD, .window = conv});
 }

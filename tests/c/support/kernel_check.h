@@ -10,12 +10,18 @@
  * an epilogue, it runs without one, with one, and with the output discarded. */
 void check_kernel(const char *why, stepc_problem problem);
 
+/* Checks a convolution and both its gradients. `order` is as for order_weight. */
+void check_all_passes(const char *why, stepc_window_problem conv, const char *order);
+
 /* A seeded stream of integers from `low` to `high` inclusive. */
 int64_t random_between(uint64_t *seed, int64_t low, int64_t high);
 
 /* An axis with the same padding at both ends. */
 stepc_window_axis window_axis(int64_t input, int64_t taps, int64_t stride, int64_t dilation,
                               int64_t padding);
+
+/* The output's extent is free, which makes the padding at the far end anything. */
+stepc_window_axis random_axis(uint64_t *seed, int64_t max_input, int64_t max_taps);
 
 /* Makes the weight dense, with its axes in the given order, such as "OIHW" or "OHWI". */
 void order_weight(stepc_window_problem *problem, const char *order);
