@@ -1,0 +1,87 @@
+#include "data/check.h"
+
+#include <stdlib.h>
+
+#include "base/common.h"
+#include "data/decode.h"
+
+enum {
+    FILES_AT_ONCE = 128
+};
+
+typedef struct {
+    stepc_sample *samples;
+    stepc_error errors[FILES_AT_ONCE];
+} check_job;
+
+static void check_sample(void *context, int64_t index, int thread)
+{
+    (void)thread;
+    check_job *job = context;
+    stepc_sample *sample = &job->samples[index];
+    stepc_error *err = &job->errors[index];
+    stepc_extent size;
+    err->status = STEPC_OK;
+    if (sample->path && stepc_check_file(sample->path, &size, err) == STEPC_OK)
+        sample->image = (stepc_image){.width = size.width, .height = size.height};
+}
+
+static stepc_status on_bad_file(stepc_dataset *set, const stepc_error *cause, bool skip,
+                                stepc_error *err)
+{
+    /* Too little memory or a failing disk says nothing about the file. */
+    if (cause->status != STEPC_ERR_INPUT)
+        return stepc_fail(err, cause->status, "%s", cause->message);
+    if (!skip)
+        return stepc_fail(err, STEPC_ERR_INPUT, "%s (--skip-bad-files leaves such files out)",
+                          cause->message);
+    set->bad_files++;
+    return stepc_names_add(&set->skipped, err, "%s", cause->message);
+}
+
+static stepc_status check_all(stepc_dataset *set, const stepc_check_options *options,
+                              check_job *job, stepc_error *err)
+{
+    for (int64_t first = 0; first < set->count; first += FILES_AT_ONCE) {
+        int64_t count = set->count - first < FILES_AT_ONCE ? set->count - first : FILES_AT_ONCE;
+        job->samples = set->samples + first;
+        stepc_pool_run(options->pool, count, check_sample, job);
+        for (int64_t i = 0; i < count; i++)
+            if (job->errors[i].status != STEPC_OK)
+                STEPC_TRY(on_bad_file(set, &job->errors[i], options->skip_bad_files, err));
+        if (options->on_progress)
+            options->on_progress(options->context, first + count);
+    }
+    return STEPC_OK;
+}
+
+static void drop_unsized(stepc_dataset *set)
+{
+    int64_t kept = 0;
+    for (int64_t i = 0; i < set->count; i++) {
+        if (set->samples[i].image.width > 0)
+            set->samples[kept++] = set->samples[i];
+        else
+            free(set->samples[i].path);
+    }
+    set->count = kept;
+}
+
+stepc_status stepc_dataset_check(stepc_dataset *set, const stepc_check_options *options,
+                                 stepc_error *err)
+{
+    if (set->count == 0)
+        return STEPC_OK;
+    check_job *job = malloc(sizeof *job);
+    if (!job)
+        return stepc_fail(err, STEPC_ERR_MEMORY, "out of memory checking images");
+    stepc_status status = check_all(set, options, job, err);
+    free(job);
+    if (status != STEPC_OK)
+        return status;
+    drop_unsized(set);
+    if (set->count == 0)
+        return stepc_fail(err, STEPC_ERR_INPUT, "no image can be read; the last is %s",
+                          set->skipped.items[set->skipped.count - 1]);
+    return STEPC_OK;
+}

@@ -1,0 +1,37 @@
+#include "data/image.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/common.h"
+
+stepc_status stepc_check_pixel_limit(int64_t width, int64_t height, stepc_error *err)
+{
+    if (width < 1 || height < 1)
+        return stepc_fail(err, STEPC_ERR_INPUT, "the image has no pixels");
+    if (width > STEPC_MAX_PIXELS / height)
+        return stepc_fail(err, STEPC_ERR_INPUT,
+                          "%" PRId64 "x%" PRId64 " pixels are over the limit of %" PRId64
+                          " million",
+                          width, height, STEPC_MAX_PIXELS / 1000000);
+    return STEPC_OK;
+}
+
+stepc_status stepc_image_create(stepc_image *image, int64_t width, int64_t height, int channels,
+                                stepc_error *err)
+{
+    *image = (stepc_image){.width = width, .height = height, .channels = channels};
+    STEPC_TRY(stepc_check_pixel_limit(width, height, err));
+    image->pixels = malloc((size_t)(width * height * channels));
+    if (!image->pixels)
+        return stepc_fail(err, STEPC_ERR_MEMORY,
+                          "out of memory for an image of %" PRId64 "x%" PRId64 " pixels", width,
+                          height);
+    return STEPC_OK;
+}
+
+void stepc_image_free(stepc_image *image)
+{
+    free(image->pixels);
+    *image = (stepc_image){0};
+}

@@ -1,0 +1,29 @@
+/* Pixels in memory, as every decoder and data set gives them. */
+#ifndef STEPC_DATA_IMAGE_H
+#define STEPC_DATA_IMAGE_H
+
+#include <stdint.h>
+
+#include "stepc/error.h"
+
+/* Enough for the largest phone cameras. A header that claims more is refused unread. */
+#define STEPC_MAX_PIXELS INT64_C(200000000)
+
+typedef struct {
+    int64_t width, height;
+} stepc_extent;
+
+typedef struct {
+    int64_t width, height;
+    int channels;    /* 1 for grey or 3 for RGB. Decoders use 2 and 4 on the way. */
+    uint8_t *pixels; /* [height, width, channels] */
+} stepc_image;
+
+stepc_status stepc_check_pixel_limit(int64_t width, int64_t height, stepc_error *err);
+
+/* The pixels are not initialised. */
+stepc_status stepc_image_create(stepc_image *image, int64_t width, int64_t height, int channels,
+                                stepc_error *err);
+void stepc_image_free(stepc_image *image);
+
+#endif

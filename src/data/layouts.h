@@ -1,0 +1,17 @@
+/* What sources.c asks of each layout. The readers behave as stepc_read_split does. */
+#ifndef STEPC_DATA_LAYOUTS_H
+#define STEPC_DATA_LAYOUTS_H
+
+#include "data/listing.h"
+#include "data/sources.h"
+
+/* Image and label files in the format of MNIST. */
+bool stepc_is_idx_folder(const stepc_listing *folder);
+stepc_status stepc_read_idx(const stepc_listing *folder, stepc_split split, stepc_dataset *set,
+                            stepc_error *err);
+
+/* A folder for each class, with or without a folder for each split above them. */
+stepc_status stepc_read_class_folders(const stepc_listing *folder, stepc_split split,
+                                      stepc_dataset *set, stepc_error *err);
+
+#endif

@@ -1,0 +1,115 @@
+#include "data/names.h"
+
+#include <ctype.h>
+#include <locale.h>
+#include <stdlib.h>
+#include <string.h>
+#include <wchar.h>
+#include <wctype.h>
+
+#include "base/common.h"
+#include "base/text.h"
+
+stepc_status stepc_names_add(stepc_names *names, stepc_error *err, const char *format, ...)
+{
+    if (names->count == names->capacity) {
+        int64_t capacity = 2 * names->capacity + 16;
+        char **items = reallocarray(names->items, (size_t)capacity, sizeof *items);
+        if (!items)
+            return stepc_fail(err, STEPC_ERR_MEMORY, "out of memory for a list of names");
+        names->items = items;
+        names->capacity = capacity;
+    }
+    stepc_text text = {0};
+    va_list arguments;
+    va_start(arguments, format);
+    stepc_text_vadd(&text, format, arguments);
+    va_end(arguments);
+    if (!text.data)
+        return stepc_fail(err, STEPC_ERR_MEMORY, "out of memory for a name");
+    names->items[names->count++] = text.data;
+    return STEPC_OK;
+}
+
+stepc_status stepc_names_assign(stepc_names *names, const stepc_names *source, stepc_error *err)
+{
+    stepc_names_free(names);
+    for (int64_t i = 0; i < source->count; i++)
+        STEPC_TRY(stepc_names_add(names, err, "%s", source->items[i]));
+    return STEPC_OK;
+}
+
+int64_t stepc_names_find(const stepc_names *names, const char *name, int64_t guess)
+{
+    for (int64_t i = 0; i < names->count; i++) {
+        int64_t index = (guess + i) % names->count;
+        if (strcmp(names->items[index], name) == 0)
+            return index;
+    }
+    return -1;
+}
+
+/* Compares the runs of digits at *a and *b by value, and steps over them. */
+static int compare_numbers(const char **a, const char **b)
+{
+    const char *digits_a = *a + strspn(*a, "0");
+    const char *digits_b = *b + strspn(*b, "0");
+    size_t length_a = strspn(digits_a, "0123456789");
+    size_t length_b = strspn(digits_b, "0123456789");
+    *a = digits_a + length_a;
+    *b = digits_b + length_b;
+    if (length_a != length_b)
+        return length_a < length_b ? -1 : 1;
+    return strncmp(digits_a, digits_b, length_a);
+}
+
+/* The rank of the character at *text, which it steps over: the end, then digits, then the rest. */
+static int next_rank(const char **text)
+{
+    unsigned char byte = (unsigned char)**text;
+    if (byte == 0 || isdigit(byte))
+        return byte == 0 ? -2 : -1;
+    wchar_t character;
+    size_t length = mbrtowc(&character, *text, strnlen(*text, 4), &(mbstate_t){0});
+    bool valid = length >= 1 && length <= 4;
+    *text += valid ? length : 1;
+    return valid ? (int)towlower((wint_t)character) : byte;
+}
+
+static int compare_naturally(const void *left, const void *right)
+{
+    const char *const whole_a = *(char *const *)left;
+    const char *const whole_b = *(char *const *)right;
+    const char *a = whole_a;
+    const char *b = whole_b;
+    int order = 0;
+    while (order == 0 && (*a || *b)) {
+        if (isdigit((unsigned char)*a) && isdigit((unsigned char)*b))
+            order = compare_numbers(&a, &b);
+        else
+            order = next_rank(&a) - next_rank(&b);
+    }
+    return order != 0 ? order : strcmp(whole_a, whole_b);
+}
+
+void stepc_names_sort(stepc_names *names)
+{
+    if (names->count < 2)
+        return;
+    /* Not the user's locale, so that everyone gets the same order. A system that lacks this one
+     * leaves the case of letters outside ASCII alone. */
+    locale_t utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", (locale_t)0);
+    locale_t previous = uselocale(utf8);
+    qsort(names->items, (size_t)names->count, sizeof *names->items, compare_naturally);
+    uselocale(previous);
+    if (utf8)
+        freelocale(utf8);
+}
+
+void stepc_names_free(stepc_names *names)
+{
+    for (int64_t i = 0; i < names->count; i++)
+        free(names->items[i]);
+    free(names->items);
+    *names = (stepc_names){0};
+}

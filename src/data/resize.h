@@ -1,0 +1,23 @@
+/* Antialiased resizing that agrees with Pillow, which published models were trained with. */
+#ifndef STEPC_DATA_RESIZE_H
+#define STEPC_DATA_RESIZE_H
+
+#include "data/image.h"
+
+typedef enum {
+    STEPC_BILINEAR,
+    STEPC_BICUBIC,
+} stepc_filter;
+
+/* One axis of a crop, a resize and a second crop. Only the pixels that are kept are computed. */
+typedef struct {
+    int64_t start, length; /* These source pixels */
+    int64_t scaled;        /* are stretched to so many, */
+    int64_t first, count;  /* of which these are kept. */
+} stepc_resize_axis;
+
+/* Free `result` on success. */
+stepc_status stepc_resize(const stepc_image *source, stepc_resize_axis x, stepc_resize_axis y,
+                          stepc_filter filter, stepc_image *result, stepc_error *err);
+
+#endif
