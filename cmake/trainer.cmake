@@ -1,0 +1,18 @@
+# The trainer and the stepc command. Only they link the image libraries.
+
+pkg_check_modules(IMAGE_LIBRARIES REQUIRED IMPORTED_TARGET libjpeg libpng libexif zlib)
+
+stepc_sources(trainer_sources src/data src/train)
+add_library(stepc_trainer STATIC ${trainer_sources})
+target_link_libraries(stepc_trainer PUBLIC stepc_static PkgConfig::IMAGE_LIBRARIES)
+
+stepc_sources(command_sources src/cli)
+add_executable(stepc ${command_sources})
+target_link_libraries(stepc PRIVATE stepc_trainer)
+
+if(STEPC_TESTS)
+  # Lets the Python tests compare decoding and resizing with Pillow's.
+  add_executable(dump_image tests/c/tools/dump_image.c)
+  target_link_libraries(dump_image PRIVATE stepc_trainer)
+  set_target_properties(dump_image PROPERTIES RUNTIME_OUTPUT_DIRECTORY tests)
+endif()

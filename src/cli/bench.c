@@ -1,0 +1,131 @@
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+
+#include "base/common.h"
+#include "cli/command.h"
+#include "runtime/system_files.h"
+#include "train/progress.h"
+#include "train/recipe.h"
+
+static stepc_status prepare(stepc_classifier *classifier, stepc_settings *settings,
+                            stepc_error *err)
+{
+    stepc_origin *origin = &classifier->origin;
+    STEPC_TRY(stepc_classifier_init(classifier, settings, err));
+    STEPC_TRY(stepc_origin_from_flags(settings, origin, err));
+    stepc_recipe_for_benchmark(settings, origin);
+    stepc_names_free(&origin->config.classes);
+    STEPC_TRY(stepc_extend_classes(&origin->config.classes, settings->num_classes, err));
+    STEPC_TRY(stepc_classifier_build(classifier, true, err));
+    STEPC_TRY(stepc_classifier_compile_training(classifier, err));
+    STEPC_TRY(stepc_classifier_set_epoch_length(classifier, settings->steps + 1, err));
+    return stepc_classifier_reserve(classifier, settings->batch_size, 0, err);
+}
+
+static void fill_at_random(stepc_classifier *classifier)
+{
+    const stepc_config *config = &classifier->origin.config;
+    stepc_batch *batch = &classifier->batch;
+    stepc_extent size = config->preprocessing.size;
+    int64_t values = size.width * size.height * STEPC_CHANNELS;
+    batch->count = batch->capacity;
+    for (int64_t i = 0; i < batch->count; i++) {
+        stepc_draws draws =
+            stepc_draws_for((uint64_t)classifier->settings->seed, STEPC_DRAW_SYNTHETIC_DATA, 0, i);
+        batch->labels[i] = stepc_draw_index(&draws, config->classes.count);
+        /* With a variance of 1, like normalised images. */
+        for (int64_t j = 0; j < values; j++)
+            batch->images[i * values + j] = (float)stepc_draw_real(&draws, -sqrt(3), sqrt(3));
+    }
+}
+
+static int compare_times(const void *a, const void *b)
+{
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+static stepc_status time_steps(stepc_classifier *classifier, double *median, stepc_error *err)
+{
+    int64_t steps = classifier->settings->steps;
+    double *times = calloc((size_t)steps, sizeof *times);
+    if (!times)
+        return stepc_fail(err, STEPC_ERR_MEMORY, "out of memory for the times of the steps");
+    /* The first step also pays for touching the arena's pages. */
+    stepc_status status = stepc_classifier_train(classifier, err);
+    stepc_progress progress = stepc_progress_start("timing", steps * classifier->batch.count);
+    for (int64_t i = 0; status == STEPC_OK && i < steps; i++) {
+        double start = stepc_seconds();
+        status = stepc_classifier_train(classifier, err);
+        times[i] = stepc_seconds() - start;
+        stepc_progress_advance(&progress, (i + 1) * classifier->batch.count);
+    }
+    stepc_progress_clear(&progress);
+    qsort(times, (size_t)steps, sizeof *times, compare_times);
+    *median = (times[(steps - 1) / 2] + times[steps / 2]) / 2;
+    free(times);
+    return status;
+}
+
+/* getrusage would also count what the parent process held when it started this one. */
+static int64_t peak_rss_bytes(void)
+{
+    int64_t kibibytes = stepc_system_number("/proc/self", "status", "VmHWM:");
+    struct rusage usage;
+    if (kibibytes < 0 && getrusage(RUSAGE_SELF, &usage) == 0)
+        kibibytes = usage.ru_maxrss;
+    return 1024 * kibibytes;
+}
+
+static stepc_status print_result(const stepc_classifier *classifier, double seconds,
+                                 stepc_error *err)
+{
+    const stepc_report *report = stepc_step_report(classifier->training);
+    const stepc_config *config = &classifier->origin.config;
+    int64_t batch = classifier->batch.count;
+    int64_t peak = peak_rss_bytes();
+    if (classifier->settings->json)
+        return stepc_print_json(
+            json_pack("{s:f, s:f, s:f, s:I, s:I, s:I, s:I, s:i, s:s, s:b}", "images_per_second",
+                      (double)batch / seconds, "step_seconds", seconds, "compile_seconds",
+                      report->compile_seconds, "peak_rss_bytes", (json_int_t)peak, "flops_per_step",
+                      (json_int_t)report->flops, "arena_bytes", (json_int_t)report->arena_bytes,
+                      "kernels", (json_int_t)report->kernels, "threads", report->threads,
+                      "instruction_set", report->instruction_set, "from_cache", report->from_cache),
+            err);
+    printf("%s at %" PRId64 "x%" PRId64 ", batch %" PRId64 "; %s, %d thread%s\n",
+           config->model->name, config->preprocessing.size.width, config->preprocessing.size.height,
+           batch, report->instruction_set, report->threads, report->threads == 1 ? "" : "s");
+    printf("speed    %.2f images/s, %.4g s a step, %.1f GFLOP/s\n", (double)batch / seconds,
+           seconds, report->flops / seconds / 1e9);
+    printf("compile  %.2f s%s, %" PRId64 " kernels\n", report->compile_seconds,
+           report->from_cache ? " from the cache" : "", report->kernels);
+    printf("memory   %.1f MB at the peak, with an arena of %.1f MB\n", (double)peak / 1e6,
+           (double)report->arena_bytes / 1e6);
+    return STEPC_OK;
+}
+
+static stepc_status bench(stepc_settings *settings, stepc_error *err)
+{
+    stepc_classifier classifier;
+    double seconds = 0;
+    stepc_status status = prepare(&classifier, settings, err);
+    if (status == STEPC_OK) {
+        stepc_classifier_note_weights(&classifier);
+        fill_at_random(&classifier);
+        status = time_steps(&classifier, &seconds, err);
+    }
+    if (status == STEPC_OK)
+        status = print_result(&classifier, seconds, err);
+    stepc_classifier_free(&classifier);
+    return status;
+}
+
+const stepc_command stepc_bench_command = {
+    .id = STEPC_BENCH,
+    .name = "bench",
+    .usage = "--model MODEL",
+    .summary = "Time training steps on random data.",
+    .run = bench,
+};

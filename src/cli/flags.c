@@ -1,0 +1,121 @@
+#include "cli/flags.h"
+
+#define FIELD(flag_kind, field) .kind = (flag_kind), .offset = offsetof(stepc_settings, field)
+#define SWITCH(field) FIELD(STEPC_FLAG_SWITCH, field)
+#define TEXT(field, shown) FIELD(STEPC_FLAG_TEXT, field), .value_name = (shown)
+#define CHOICE(field, words) FIELD(STEPC_FLAG_CHOICE, field), .value_name = (words)
+#define RANGE(shown, least, most) .value_name = (shown), .low = (least), .high = (most)
+#define INTEGER(field, least, most) FIELD(STEPC_FLAG_INTEGER, field), RANGE("N", least, most)
+#define REAL(field, least, most) FIELD(STEPC_FLAG_REAL, field), RANGE("X", least, most)
+#define FRACTION(field) REAL(field, 0, 1), .excludes_high = true
+#define COLOUR(field, least, most) FIELD(STEPC_FLAG_COLOUR, field), RANGE("R G B", least, most)
+
+/* Every JSON reader holds integers up to 2^53 exactly. */
+#define MAX_COUNT 9e15
+#define MAX_REAL 1e30
+
+enum {
+    SCORING = STEPC_TRAIN | STEPC_EVAL,
+    READING = STEPC_TRAIN | STEPC_EVAL | STEPC_PREDICT,
+    UPDATING = STEPC_TRAIN | STEPC_BENCH,
+    ALL = READING | STEPC_BENCH,
+};
+
+/* clang-format off */
+const stepc_flag stepc_flags[] = {
+    {.section = "data",
+     .name = "--data", TEXT(data, "PATH"), .commands = SCORING, .required_by = SCORING,
+     .help = "class folders, with or without train/ and val/, or IDX files"},
+    {.name = "--val-data", TEXT(val_data, "PATH"), .commands = STEPC_TRAIN,
+     .help = "validate on this, instead of on a part of --data"},
+    {.name = "--val-fraction", FRACTION(val_fraction), .commands = STEPC_TRAIN,
+     .help = "validate on this share of each training class; 0 turns validation off",
+     .usual = "0.1 if the data has no validation or test split"},
+    {.name = "--val-fraction", FRACTION(val_fraction), .commands = STEPC_EVAL,
+     .help = "score only the training images that train holds out with this share"},
+    {.name = "--split-seed", INTEGER(split_seed, 0, MAX_COUNT), .commands = SCORING,
+     .help = "decides which images --val-fraction takes", .initial = "0"},
+    {.name = "--skip-bad-files", SWITCH(skip_bad_files), .commands = READING,
+     .help = "leave out and count images that cannot be read, instead of stopping"},
+
+    {.section = "images",
+     .name = "--img-size", INTEGER(img_size, 1, STEPC_MAX_IMAGE_SIZE), .commands = ALL,
+     .help = "the height and width that the model sees",
+     .usual = "the weights' own, else the data's if all one small size, else 224",
+     .usual_in_bench = "224, or the run's"},
+    {.name = "--crop-pct", REAL(crop_pct, STEPC_MIN_CROP_PCT, 1), .commands = READING,
+     .help = "the centre crop's share of the shorter side",
+     .usual = "the run's, else 1 for small images and 0.875 for photos"},
+    {.name = "--mean", COLOUR(mean, -1e4, 1e4), .commands = READING,
+     .help = "subtracted from levels of 0 to 1", .usual = "the run's, else ImageNet's"},
+    {.name = "--std", COLOUR(std, 1e-6, 1e4), .commands = READING,
+     .help = "then divides them", .usual = "the run's, else ImageNet's"},
+    {.name = "--no-aug", SWITCH(no_aug), .commands = STEPC_TRAIN,
+     .help = "train on centre crops, with no random crop or flip"},
+
+    {.section = "model",
+     .name = "--model", TEXT(model, "NAME|RUN"), .commands = UPDATING,
+     .help = "a built-in model, or a run with its weights"},
+    {.name = "--pretrained", TEXT(pretrained, "FILE|RUN"), .commands = UPDATING,
+     .help = "start from these safetensors weights; a head of another size is replaced"},
+    {.name = "--weights", CHOICE(weights, "best|last"), .commands = ALL,
+     .help = "which of a run's weights to use", .usual = "best, else last"},
+    {.name = "--num-classes", INTEGER(num_classes, 1, 1e6), .commands = UPDATING,
+     .help = "the model's outputs", .usual = "the classes in the data",
+     .usual_in_bench = "1000, or the run's"},
+    {.name = "--drop", FRACTION(drop), .commands = UPDATING,
+     .help = "the dropout rate before the head", .initial = "0"},
+    {.name = "--drop-path", FRACTION(drop_path), .commands = UPDATING,
+     .help = "the stochastic depth rate of the last block", .initial = "0"},
+
+    {.section = "update",
+     .name = "--opt", CHOICE(opt, "sgd|nesterov|adamw"), .commands = UPDATING,
+     .help = "the optimizer", .usual = "adamw", .usual_in_bench = "sgd"},
+    {.name = "--lr", REAL(lr, 0, MAX_REAL), .commands = UPDATING,
+     .help = "the peak learning rate",
+     .usual = "by optimizer and model, and lower when fine-tuning", .usual_in_bench = "0.001"},
+    {.name = "--momentum", FRACTION(momentum), .commands = UPDATING,
+     .help = "for sgd and nesterov", .usual = "0.9"},
+    {.name = "--weight-decay", REAL(weight_decay, 0, MAX_REAL), .commands = UPDATING,
+     .help = "skips biases and norms", .usual = "0.05 for adamw, else 0.0005",
+     .usual_in_bench = "0"},
+    {.name = "--sched", CHOICE(sched, "cosine|none"), .commands = UPDATING,
+     .help = "how the rate falls after the warm-up", .usual = "cosine", .usual_in_bench = "none"},
+    {.name = "--warmup-epochs", REAL(warmup_epochs, 0, 1e6), .commands = UPDATING,
+     .help = "the rate rises evenly for so long",
+     .usual = "a tenth of the epochs, or 0 with --sched none"},
+    {.name = "--smoothing", FRACTION(smoothing), .commands = UPDATING,
+     .help = "label smoothing", .usual = "0.1", .usual_in_bench = "0"},
+
+    {.section = "run",
+     .name = "--out", TEXT(out, "RUN"), .commands = STEPC_TRAIN, .required_by = STEPC_TRAIN,
+     .help = "the folder for the weights, config and metrics"},
+    {.name = "--overwrite", SWITCH(overwrite), .commands = STEPC_TRAIN,
+     .help = "replace the run in --out, once there are new weights to save"},
+    {.name = "--epochs", INTEGER(epochs, 1, 1e6), .commands = STEPC_TRAIN,
+     .help = "passes over the training images", .usual = "20, or 10 when fine-tuning"},
+    {.name = "--max-steps", INTEGER(max_steps, 1, MAX_COUNT), .commands = STEPC_TRAIN,
+     .help = "stop early after so many updates; the schedule is unchanged"},
+    {.name = "--steps", INTEGER(steps, 1, 1e6), .commands = STEPC_BENCH,
+     .help = "how many steps are timed, after one to warm up", .initial = "10"},
+    {.name = "--batch-size", INTEGER(batch_size, 1, MAX_COUNT), .commands = ALL,
+     .help = "images in a step", .usual = "32, or 128 up to 64 pixels; less for little data",
+     .usual_in_bench = "16"},
+    {.name = "--seed", INTEGER(seed, 0, MAX_COUNT), .commands = UPDATING,
+     .help = "decides the first weights and every random choice", .initial = "0"},
+
+    {.section = "machine",
+     .name = "--threads", INTEGER(threads, 1, 1024), .commands = ALL,
+     .help = "never changes the results", .usual = "the cores that stepc may use"},
+    {.name = "--device", CHOICE(device, "cpu|reference"), .commands = ALL,
+     .help = "reference is a slow float64 interpreter, for checking", .initial = "cpu"},
+
+    {.section = "output",
+     .name = "--topk", INTEGER(topk, 1, MAX_COUNT), .commands = STEPC_PREDICT,
+     .help = "rows for each image, the likeliest class first", .initial = "1"},
+    {.name = "--json", SWITCH(json), .commands = SCORING | STEPC_BENCH,
+     .help = "print the result as one JSON object"},
+    {.name = "--help", SWITCH(help), .commands = ALL, .help = "show this"},
+    {0},
+};
+/* clang-format on */

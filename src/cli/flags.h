@@ -1,0 +1,45 @@
+/* The one table of flags, which drives parsing, range checks, help and the record in a run. */
+#ifndef STEPC_CLI_FLAGS_H
+#define STEPC_CLI_FLAGS_H
+
+#include <stddef.h>
+
+#include "cli/command.h"
+
+typedef enum {
+    STEPC_FLAG_SWITCH,  /* bool */
+    STEPC_FLAG_TEXT,    /* const char * */
+    STEPC_FLAG_CHOICE,  /* const char *, one of the words in `value_name` */
+    STEPC_FLAG_INTEGER, /* int64_t */
+    STEPC_FLAG_REAL,    /* double */
+    STEPC_FLAG_COLOUR,  /* double[3], given as three values or as one for all */
+} stepc_flag_kind;
+
+typedef struct {
+    const char *section; /* A heading in the help, for this flag and those after it. */
+    const char *name;
+    stepc_flag_kind kind;
+    size_t offset; /* In stepc_settings. */
+    const char *value_name;
+    double low, high;
+    bool excludes_high;
+    unsigned commands, required_by;
+    const char *help;
+    const char *initial; /* The default as it would be typed, when it is always the same. */
+    const char *usual;   /* Otherwise, in words. */
+    const char *usual_in_bench;
+} stepc_flag;
+
+/* Ends with a flag that has no name. */
+extern const stepc_flag stepc_flags[];
+
+/* Fills all of `settings`, which borrow from `arguments`. Free their operands, whatever happens. */
+stepc_status stepc_parse_arguments(const stepc_command *command, char *const *arguments,
+                                   stepc_settings *settings, stepc_error *err);
+
+void stepc_print_help(const stepc_command *command);
+
+/* The command's flags that have a value. NULL without memory. */
+json_t *stepc_flags_to_json(const stepc_command *command, const stepc_settings *settings);
+
+#endif

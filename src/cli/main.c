@@ -1,0 +1,74 @@
+#include <errno.h>
+#include <string.h>
+
+#include "base/common.h"
+#include "cli/flags.h"
+#include "train/suggestion.h"
+
+enum {
+    EXIT_FAILED = 1,
+    EXIT_WRONG_INPUT = 2
+};
+
+static const stepc_command *const commands[] = {&stepc_train_command, &stepc_eval_command,
+                                                &stepc_predict_command, &stepc_bench_command};
+
+static void print_overview(FILE *stream)
+{
+    fputs("stepc trains image classifiers by compiling the whole training step.\n\nusage:\n",
+          stream);
+    for (size_t i = 0; i < STEPC_COUNT(commands); i++)
+        fprintf(stream, "  stepc %-7s %-36s %s\n", commands[i]->name, commands[i]->usage,
+                commands[i]->summary);
+    fputs("  stepc COMMAND --help\n  stepc --version\n", stream);
+}
+
+static stepc_status run_command(const stepc_command *command, char *const *arguments,
+                                stepc_error *err)
+{
+    stepc_settings settings;
+    stepc_status status = stepc_parse_arguments(command, arguments, &settings, err);
+    if (status == STEPC_OK && settings.help)
+        stepc_print_help(command);
+    else if (status == STEPC_OK)
+        status = command->run(&settings, err);
+    stepc_names_free(&settings.operands);
+    return status;
+}
+
+static stepc_status dispatch(char *const *arguments, stepc_error *err)
+{
+    const char *word = arguments[0];
+    if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 || strcmp(word, "help") == 0) {
+        print_overview(stdout);
+        return STEPC_OK;
+    }
+    if (strcmp(word, "--version") == 0) {
+        puts("stepc " STEPC_VERSION);
+        return STEPC_OK;
+    }
+    stepc_suggestion suggestion = {.typed = word};
+    for (size_t i = 0; i < STEPC_COUNT(commands); i++) {
+        if (strcmp(word, commands[i]->name) == 0)
+            return run_command(commands[i], arguments + 1, err);
+        stepc_suggestion_offer(&suggestion, commands[i]->name);
+    }
+    return stepc_fail(err, STEPC_ERR_INPUT, "unknown command '%s'%s; see stepc --help", word,
+                      suggestion.text);
+}
+
+int main(int argc, char **argv)
+{
+    if (argc < 2) {
+        print_overview(stderr);
+        return EXIT_WRONG_INPUT;
+    }
+    stepc_error err;
+    stepc_status status = dispatch(argv + 1, &err);
+    if ((fflush(stdout) != 0 || ferror(stdout)) && status == STEPC_OK)
+        status = stepc_fail(&err, STEPC_ERR_IO, "cannot write the result: %s", strerror(errno));
+    if (status == STEPC_OK)
+        return 0;
+    fprintf(stderr, "stepc: error: %s\n", err.message);
+    return status == STEPC_ERR_INPUT || status == STEPC_ERR_SHAPE ? EXIT_WRONG_INPUT : EXIT_FAILED;
+}

@@ -1,0 +1,175 @@
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/common.h"
+#include "cli/flags.h"
+#include "train/suggestion.h"
+
+static void *field_of(const stepc_flag *flag, stepc_settings *settings)
+{
+    return (char *)settings + flag->offset;
+}
+
+static bool read_real(const char *text, double *value)
+{
+    char *end;
+    *value = strtod(text, &end);
+    return end != text && *end == '\0';
+}
+
+static stepc_status read_number(const stepc_flag *flag, const char *text, double *value,
+                                stepc_error *err)
+{
+    bool whole = flag->kind == STEPC_FLAG_INTEGER;
+    if (read_real(text, value) && (!whole || *value == floor(*value)) && *value >= flag->low &&
+        (flag->excludes_high ? *value < flag->high : *value <= flag->high))
+        return STEPC_OK;
+    return stepc_fail(err, STEPC_ERR_INPUT, "%s must be a %s from %.10g to %s%.10g, not '%s'",
+                      flag->name, whole ? "whole number" : "number", flag->low,
+                      flag->excludes_high ? "below " : "", flag->high, text);
+}
+
+static bool is_choice(const char *words, const char *text)
+{
+    for (const char *word = words; *word; word += *word == '|') {
+        size_t length = strcspn(word, "|");
+        if (length == strlen(text) && strncmp(word, text, length) == 0)
+            return true;
+        word += length;
+    }
+    return false;
+}
+
+static stepc_status store(const stepc_flag *flag, const char *text, stepc_settings *settings,
+                          stepc_error *err)
+{
+    void *field = field_of(flag, settings);
+    if (flag->kind == STEPC_FLAG_CHOICE && !is_choice(flag->value_name, text))
+        return stepc_fail(err, STEPC_ERR_INPUT, "%s must be one of %s, not '%s'", flag->name,
+                          flag->value_name, text);
+    if (flag->kind == STEPC_FLAG_TEXT || flag->kind == STEPC_FLAG_CHOICE) {
+        *(const char **)field = text;
+        return STEPC_OK;
+    }
+    double value;
+    STEPC_TRY(read_number(flag, text, &value, err));
+    if (flag->kind == STEPC_FLAG_INTEGER)
+        *(int64_t *)field = (int64_t)value;
+    else
+        for (int i = 0; i < (flag->kind == STEPC_FLAG_COLOUR ? STEPC_CHANNELS : 1); i++)
+            ((double *)field)[i] = value;
+    return STEPC_OK;
+}
+
+static stepc_status store_defaults(stepc_settings *settings, stepc_error *err)
+{
+    *settings = (stepc_settings){0};
+    for (const stepc_flag *flag = stepc_flags; flag->name; flag++) {
+        if (flag->initial)
+            STEPC_TRY(store(flag, flag->initial, settings, err));
+        else if (flag->kind == STEPC_FLAG_INTEGER)
+            *(int64_t *)field_of(flag, settings) = STEPC_UNSET;
+        else if (flag->kind == STEPC_FLAG_REAL || flag->kind == STEPC_FLAG_COLOUR)
+            *(double *)field_of(flag, settings) = NAN;
+    }
+    return STEPC_OK;
+}
+
+static stepc_status find_flag(const stepc_command *command, const char *argument,
+                              const stepc_flag **found, stepc_error *err)
+{
+    char name[64];
+    snprintf(name, sizeof name, "%.*s", (int)strcspn(argument, "="), argument);
+    stepc_suggestion suggestion = {.typed = name};
+    bool of_other_command = false;
+    for (const stepc_flag *flag = stepc_flags; flag->name; flag++) {
+        bool matches = strcmp(flag->name, strcmp(name, "-h") == 0 ? "--help" : name) == 0;
+        *found = flag;
+        if (!(flag->commands & command->id))
+            of_other_command |= matches;
+        else if (matches)
+            return STEPC_OK;
+        else
+            stepc_suggestion_offer(&suggestion, flag->name);
+    }
+    if (of_other_command)
+        return stepc_fail(err, STEPC_ERR_INPUT, "%s does not take %s; see stepc %s --help",
+                          command->name, name, command->name);
+    return stepc_fail(err, STEPC_ERR_INPUT, "unknown flag %s%s; see stepc %s --help", name,
+                      suggestion.text, command->name);
+}
+
+/* Reads green and blue if they follow. Red is stored already, as the value for all three. */
+static stepc_status parse_colour(const stepc_flag *flag, char *const **next, double *colour,
+                                 stepc_error *err)
+{
+    double unused;
+    int count = 1;
+    for (; count < STEPC_CHANNELS && **next && read_real(**next, &unused); count++)
+        STEPC_TRY(read_number(flag, *(*next)++, &colour[count], err));
+    if (count == 2)
+        return stepc_fail(err, STEPC_ERR_INPUT, "%s takes three numbers, or one for all channels",
+                          flag->name);
+    return STEPC_OK;
+}
+
+/* Steps `*next` over one flag and its values. */
+static stepc_status parse_flag(const stepc_command *command, char *const **next,
+                               stepc_settings *settings, stepc_error *err)
+{
+    const char *argument = *(*next)++;
+    const stepc_flag *flag;
+    STEPC_TRY(find_flag(command, argument, &flag, err));
+    const char *equals = strchr(argument, '=');
+    if (flag->kind == STEPC_FLAG_SWITCH) {
+        *(bool *)field_of(flag, settings) = true;
+        return equals ? stepc_fail(err, STEPC_ERR_INPUT, "%s takes no value", flag->name)
+                      : STEPC_OK;
+    }
+    const char *value = equals ? equals + 1 : NULL;
+    if (!value && **next && strncmp(**next, "--", 2) != 0)
+        value = *(*next)++;
+    if (!value || !*value)
+        return stepc_fail(err, STEPC_ERR_INPUT, "%s needs a value: %s %s", flag->name, flag->name,
+                          flag->value_name);
+    STEPC_TRY(store(flag, value, settings, err));
+    if (flag->kind == STEPC_FLAG_COLOUR)
+        return parse_colour(flag, next, field_of(flag, settings), err);
+    return STEPC_OK;
+}
+
+static stepc_status check_complete(const stepc_command *command, stepc_settings *settings,
+                                   stepc_error *err)
+{
+    const stepc_names *operands = &settings->operands;
+    if (operands->count > command->max_operands)
+        return stepc_fail(err, STEPC_ERR_INPUT, "unexpected argument '%s'; usage: stepc %s %s",
+                          operands->items[command->max_operands], command->name, command->usage);
+    const char *missing = operands->count < command->min_operands ? "an argument" : NULL;
+    for (const stepc_flag *flag = stepc_flags; !missing && flag->name; flag++)
+        if (flag->required_by & command->id && !*(const char **)field_of(flag, settings))
+            missing = flag->name;
+    if (missing)
+        return stepc_fail(err, STEPC_ERR_INPUT, "%s is missing; usage: stepc %s %s", missing,
+                          command->name, command->usage);
+    return STEPC_OK;
+}
+
+stepc_status stepc_parse_arguments(const stepc_command *command, char *const *arguments,
+                                   stepc_settings *settings, stepc_error *err)
+{
+    STEPC_TRY(store_defaults(settings, err));
+    bool flags_ended = false;
+    while (*arguments && !settings->help) {
+        if (flags_ended || **arguments != '-') {
+            STEPC_TRY(stepc_names_add(&settings->operands, err, "%s", *arguments++));
+        } else if (strcmp(*arguments, "--") == 0) {
+            flags_ended = true;
+            arguments++;
+        } else {
+            STEPC_TRY(parse_flag(command, &arguments, settings, err));
+        }
+    }
+    return settings->help ? STEPC_OK : check_complete(command, settings, err);
+}

@@ -1,0 +1,53 @@
+/* An image classifier ready to run: its variables, compiled steps and one batch of inputs. */
+#ifndef STEPC_TRAIN_CLASSIFIER_H
+#define STEPC_TRAIN_CLASSIFIER_H
+
+#include "data/loader.h"
+#include "stepc/step.h"
+#include "stepc/weights.h"
+#include "train/origin.h"
+
+typedef struct {
+    const stepc_settings *settings;
+    stepc_origin origin; /* The caller fills it in before stepc_classifier_build. */
+    stepc_pool *pool;    /* For decoding. Steps have their own threads. */
+    stepc_state *state;
+    stepc_load_report loaded;
+    stepc_step *training, *evaluation;
+    int64_t training_compiles;
+    stepc_batch batch;
+    int64_t evaluation_batch; /* The most that `evaluation` has memory for. */
+} stepc_classifier;
+
+/* Borrows `settings` for life. Free the classifier after a failure too. */
+stepc_status stepc_classifier_init(stepc_classifier *classifier, const stepc_settings *settings,
+                                   stepc_error *err);
+void stepc_classifier_free(stepc_classifier *classifier);
+
+/* Creates the variables and loads the origin's weights, if it has any. */
+stepc_status stepc_classifier_build(stepc_classifier *classifier, bool may_replace_head,
+                                    stepc_error *err);
+
+/* Tells the user which weights were loaded, and about a new head. */
+void stepc_classifier_note_weights(const stepc_classifier *classifier);
+
+stepc_status stepc_classifier_compile_evaluation(stepc_classifier *classifier, stepc_error *err);
+
+/* Set the schedule's length before the first step. */
+stepc_status stepc_classifier_compile_training(stepc_classifier *classifier, stepc_error *err);
+stepc_status stepc_classifier_set_epoch_length(stepc_classifier *classifier, int64_t steps,
+                                               stepc_error *err);
+
+/* Claims all memory for batches of up to these sizes; 0 for a step that is not compiled. */
+stepc_status stepc_classifier_reserve(stepc_classifier *classifier, int64_t training_batch,
+                                      int64_t evaluation_batch, stepc_error *err);
+
+/* Both work on `batch`. Logits are [count, classes], and last until the next call. */
+stepc_status stepc_classifier_train(stepc_classifier *classifier, stepc_error *err);
+stepc_status stepc_classifier_infer(stepc_classifier *classifier, const float **logits,
+                                    stepc_error *err);
+
+/* The scheduled rate of the last training step. */
+double stepc_classifier_rate(const stepc_classifier *classifier);
+
+#endif

@@ -1,0 +1,164 @@
+#include "train/config.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/common.h"
+#include "base/files.h"
+
+enum {
+    FORMAT_VERSION = 1
+};
+
+static const char *const filter_names[] = {
+    [STEPC_BILINEAR] = "bilinear", [STEPC_BICUBIC] = "bicubic"};
+
+json_t *stepc_preprocessing_to_json(const stepc_preprocessing *preprocessing)
+{
+    const stepc_preprocessing *p = preprocessing;
+    return json_pack("{s:[iII], s:f, s:s, s:[fff], s:[fff]}", "input_size", STEPC_CHANNELS,
+                     (json_int_t)p->size.height, (json_int_t)p->size.width, "crop_pct", p->crop_pct,
+                     "interpolation", filter_names[p->filter], "mean", p->mean[0], p->mean[1],
+                     p->mean[2], "std", p->std[0], p->std[1], p->std[2]);
+}
+
+static bool read_triple(json_t *json, const char *key, double *values)
+{
+    return json_unpack(json, "{s:[FFF!]}", key, &values[0], &values[1], &values[2]) == 0;
+}
+
+static bool is_image_size(double size)
+{
+    return size >= 1 && size <= STEPC_MAX_IMAGE_SIZE && size == (int)size;
+}
+
+static bool read_filter(json_t *json, stepc_filter *filter)
+{
+    const char *name = json_string_value(json_object_get(json, "interpolation"));
+    for (size_t i = 0; name && i < STEPC_COUNT(filter_names); i++) {
+        *filter = (stepc_filter)i;
+        if (strcmp(name, filter_names[i]) == 0)
+            return true;
+    }
+    return false;
+}
+
+stepc_status stepc_preprocessing_from_json(json_t *json, stepc_preprocessing *preprocessing,
+                                           stepc_error *err)
+{
+    stepc_preprocessing *p = preprocessing;
+    double size[3];
+    if (!json_is_object(json))
+        return stepc_fail(err, STEPC_ERR_INPUT, "\"preprocessing\" must be an object");
+    if (!read_triple(json, "input_size", size) || size[0] != STEPC_CHANNELS ||
+        !is_image_size(size[1]) || !is_image_size(size[2]))
+        return stepc_fail(err, STEPC_ERR_INPUT,
+                          "\"input_size\" must be [3, height, width], with sizes from 1 to %d",
+                          STEPC_MAX_IMAGE_SIZE);
+    p->size = (stepc_extent){.width = (int64_t)size[2], .height = (int64_t)size[1]};
+    p->crop_pct = json_number_value(json_object_get(json, "crop_pct"));
+    if (p->crop_pct < STEPC_MIN_CROP_PCT || p->crop_pct > 1)
+        return stepc_fail(err, STEPC_ERR_INPUT, "\"crop_pct\" must be a number from %g to 1",
+                          STEPC_MIN_CROP_PCT);
+    if (!read_filter(json, &p->filter))
+        return stepc_fail(err, STEPC_ERR_INPUT, "\"interpolation\" must be bilinear or bicubic");
+    if (!read_triple(json, "mean", p->mean))
+        return stepc_fail(err, STEPC_ERR_INPUT, "\"mean\" must be three numbers");
+    if (!read_triple(json, "std", p->std) || p->std[0] <= 0 || p->std[1] <= 0 || p->std[2] <= 0)
+        return stepc_fail(err, STEPC_ERR_INPUT, "\"std\" must be three numbers above 0");
+    return STEPC_OK;
+}
+
+static json_t *names_to_json(const stepc_names *names)
+{
+    json_t *list = json_array();
+    for (int64_t i = 0; i < names->count; i++) {
+        if (json_array_append_new(list, json_string(names->items[i])) != 0) {
+            json_decref(list);
+            return NULL;
+        }
+    }
+    return list;
+}
+
+stepc_status stepc_config_write(const stepc_config *config, json_t *flags, const char *path,
+                                stepc_error *err)
+{
+    json_t *json =
+        json_pack("{s:i, s:s, s:s, s:i, s:I, s:o, s:o, s:O}", "format_version", FORMAT_VERSION,
+                  "stepc_version", STEPC_VERSION, "model", config->model->name, "in_chans",
+                  STEPC_CHANNELS, "num_classes", (json_int_t)config->classes.count, "classes",
+                  names_to_json(&config->classes), "preprocessing",
+                  stepc_preprocessing_to_json(&config->preprocessing), "flags", flags);
+    char *text = json_dumps(json, JSON_INDENT(2) | STEPC_JSON_DIGITS);
+    json_decref(json);
+    if (!text)
+        return stepc_fail(err, STEPC_ERR_MEMORY, "out of memory writing %s", path);
+    size_t length = strlen(text);
+    text[length] = '\n';
+    stepc_status status = stepc_write_file(path, text, length + 1, err);
+    free(text);
+    return status;
+}
+
+static stepc_status read_classes(json_t *list, stepc_names *classes, stepc_error *err)
+{
+    if (json_array_size(list) == 0)
+        return stepc_fail(err, STEPC_ERR_INPUT, "\"classes\" must be a list of names");
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const char *name = json_string_value(json_array_get(list, i));
+        if (!name)
+            return stepc_fail(err, STEPC_ERR_INPUT, "item %zu of \"classes\" is not a string",
+                              i + 1);
+        STEPC_TRY(stepc_names_add(classes, err, "%s", name));
+    }
+    return STEPC_OK;
+}
+
+static stepc_status read_fields(json_t *json, stepc_config *config, stepc_error *err)
+{
+    double version = json_number_value(json_object_get(json, "format_version"));
+    if (version > FORMAT_VERSION)
+        return stepc_fail(err, STEPC_ERR_INPUT,
+                          "format version %g needs a newer stepc; this one reads up to %d", version,
+                          FORMAT_VERSION);
+    if (version != FORMAT_VERSION)
+        return stepc_fail(err, STEPC_ERR_INPUT,
+                          "no valid \"format_version\", so this is not the config of a stepc run");
+    const char *model = json_string_value(json_object_get(json, "model"));
+    if (!model)
+        return stepc_fail(err, STEPC_ERR_INPUT, "\"model\" must be a model's name");
+    config->model = stepc_model_find(model, err);
+    if (!config->model)
+        return STEPC_ERR_INPUT;
+    STEPC_TRY(read_classes(json_object_get(json, "classes"), &config->classes, err));
+    return stepc_preprocessing_from_json(json_object_get(json, "preprocessing"),
+                                         &config->preprocessing, err);
+}
+
+static stepc_status parse(const char *text, size_t size, stepc_config *config, stepc_error *err)
+{
+    /* Editors on Windows add byte-order marks. */
+    if (strncmp(text, "\xFF\xFE", 2) == 0 || strncmp(text, "\xFE\xFF", 2) == 0)
+        return stepc_fail(err, STEPC_ERR_INPUT, "the text is UTF-16; save it as UTF-8");
+    size_t mark = strncmp(text, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
+    json_error_t problem;
+    json_t *json = json_loadb(text + mark, size - mark, JSON_REJECT_DUPLICATES, &problem);
+    if (!json)
+        return stepc_fail(err, STEPC_ERR_INPUT, "line %d is not valid JSON: %s", problem.line,
+                          problem.text);
+    stepc_status status = read_fields(json, config, err);
+    json_decref(json);
+    return status;
+}
+
+stepc_status stepc_config_read(const char *path, stepc_config *config, stepc_error *err)
+{
+    char *text;
+    size_t size;
+    STEPC_TRY(stepc_read_file(path, &text, &size, err));
+    stepc_error cause;
+    stepc_status status = parse(text, size, config, &cause);
+    free(text);
+    return status == STEPC_OK ? STEPC_OK : stepc_fail(err, status, "%s: %s", path, cause.message);
+}

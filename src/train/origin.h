@@ -1,0 +1,24 @@
+/* Where a model starts from: a built-in name alone, a file of weights, or a run. */
+#ifndef STEPC_TRAIN_ORIGIN_H
+#define STEPC_TRAIN_ORIGIN_H
+
+#include "train/config.h"
+#include "train/settings.h"
+
+/* Start from {0}. Free it after a failure too. */
+typedef struct {
+    stepc_config config;      /* Only a run has classes. */
+    char *weights_path;       /* NULL to start from scratch. */
+    bool knows_preprocessing; /* Otherwise the config has ImageNet's. */
+} stepc_origin;
+
+/* From --model, --pretrained and --weights. */
+stepc_status stepc_origin_from_flags(const stepc_settings *settings, stepc_origin *origin,
+                                     stepc_error *err);
+
+stepc_status stepc_origin_from_run(const char *folder, const char *which_weights,
+                                   stepc_origin *origin, stepc_error *err);
+
+void stepc_origin_free(stepc_origin *origin);
+
+#endif

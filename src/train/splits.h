@@ -1,0 +1,34 @@
+/* Turns the data flags into checked data sets that share one class map. */
+#ifndef STEPC_TRAIN_SPLITS_H
+#define STEPC_TRAIN_SPLITS_H
+
+#include "data/sources.h"
+#include "runtime/pool.h"
+#include "train/settings.h"
+
+/* Start from {0}. Free it after a failure too. */
+typedef struct {
+    stepc_dataset train;
+    stepc_dataset held_out; /* May have no samples. */
+    stepc_split held_out_split;
+} stepc_splits;
+
+/* Adds classes up to --num-classes. Sets --val-fraction if it had to choose one. */
+stepc_status stepc_splits_load(stepc_settings *settings, stepc_pool *pool, stepc_splits *splits,
+                               stepc_error *err);
+void stepc_splits_free(stepc_splits *splits);
+
+/* "training", "validation" or "test". */
+const char *stepc_split_name(stepc_split split);
+
+/* stepc_dataset_check with a progress bar. */
+stepc_status stepc_check_images(stepc_dataset *set, const stepc_settings *settings,
+                                stepc_pool *pool, stepc_error *err);
+
+/* Tells the user what was left out. */
+void stepc_note_skipped(const stepc_dataset *set);
+
+/* Names further outputs by their index, until there are `count`. */
+stepc_status stepc_extend_classes(stepc_names *classes, int64_t count, stepc_error *err);
+
+#endif
