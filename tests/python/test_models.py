@@ -173,10 +173,10 @@ def share_masks(peer, batch):
 @pytest.mark.parametrize("layer_scale", [True, False])
 @pytest.mark.parametrize("drop", [0, 0.5])
 def test_convnext_with_and_without_masks_and_layer_scale(drop, layer_scale):
-    scale = 1e-6 if layer_scale else None
-    peer = create_peer(
-        "convnext_atto", drop_rate=drop / 2, drop_path_rate=drop, ls_init_value=scale
-    )
+    peer = create_peer("convnext_atto", drop_rate=drop / 2, drop_path_rate=drop)
+    if not layer_scale:  # create_model ignores ls_init_value=None.
+        for block in (block for stage in peer.stages for block in stage.blocks):
+            block.gamma = None
     if drop:
         share_masks(peer, 7)
     options = {"drop": drop / 2, "drop_path": drop, "no_layer_scale": not layer_scale}
