@@ -70,8 +70,9 @@ static void expect_refusal(const char *source, stepc_status status, const char *
 static int enter(void **state)
 {
     /* The scripts below wrap the compiler that the tests were started with. */
-    setenv("REAL_CC", getenv("CC") ? getenv("CC") : "cc", 0);
-    setenv("CC", getenv("REAL_CC"), 1);
+    const char *real = getenv("REAL_CC") ? getenv("REAL_CC") : getenv("CC");
+    setenv("REAL_CC", real ? real : "cc", 0);
+    setenv("CC", real ? real : "cc", 1);
     setenv("STEPC_CACHE", "my cache", 1);
     return enter_scratch(state);
 }

@@ -3,6 +3,7 @@
  */
 #include "backend/cpu/compiler.h"
 
+#include <assert.h>
 #include <ctype.h>
 #include <errno.h>
 #include <link.h>
@@ -212,6 +213,7 @@ static stepc_status run(const char *const *flags, const char *const *arguments, 
     stepc_status status;
     if (line && words) {
         size_t count = split_words(line, words);
+        assert(count > 0); /* The command is never blank. */
         while (*flags)
             words[count++] = *flags++;
         while (*arguments)

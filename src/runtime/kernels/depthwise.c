@@ -57,7 +57,7 @@ static stepc_read_ahead read_ahead(const job *j, const block *now, const block *
     return stepc_start_read_ahead(
         stepc_region_of(j->call->operands[0], p->channels, unread, next->channels),
         stepc_region_of(j->target, p->channels, next->target_pixels, next->channels),
-        tiles * vectors * p->height.taps / p->height.spread);
+        tiles * vectors * (is_weight_grad(j->problem) ? p->height.taps : 1));
 }
 
 /* Copies `count` pixels, `step` floats apart, into neighbouring cells. */
@@ -79,8 +79,7 @@ static void copy_to_cells(float *to, const float *from, int64_t count, int64_t s
     }
 }
 
-/* Rows of an image, and the plane that they go to. The plane's first column is the image's `left`.
- */
+/* Rows of an image, and the plane that they go to, whose first column is the image's `left`. */
 typedef struct {
     const float *image;
     int64_t rows, image_columns, channels;

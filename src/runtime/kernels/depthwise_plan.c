@@ -1,9 +1,9 @@
 #include "runtime/kernels/depthwise_plan.h"
 
 enum {
-    BAND_ROWS = 16,
-    MIN_SLICE_CHANNELS = 64,
-    BLOCKS_IN_CACHE = 6,
+    MAX_BAND_ROWS = 16,
+    MIN_SLICE_CHANNELS = 64, /* Memory is slow to give shorter pieces. */
+    BLOCKS_IN_CACHE = 6,     /* Leaves room for the next block, the planes and the weights. */
     WEIGHT_GRAD_TASKS = 64,
     RUN_PIXELS_PER_TAP = 4, /* The least, so that partial sums are small beside the data. */
 };
@@ -66,31 +66,47 @@ static int64_t even_piece(int64_t total, int64_t limit, int64_t unit)
     return pieces == 0 ? unit : stepc_round_up(stepc_divide_up(total, pieces), unit);
 }
 
-static void cut_blocks(stepc_depthwise_plan *p, int64_t batch, const stepc_caches *caches)
+/* Tall bands copy fewer rows twice, but the narrowest block of a wide image must still fit. */
+static int64_t band_rows(const stepc_depthwise_plan *p, int64_t cache_floats)
 {
     const stepc_depthwise_axis *height = &p->height, *width = &p->width;
-    int64_t halo = (height->taps - 1) * height->dilation / height->stride;
-    p->band_rows = even_piece(height->target, stepc_greater(BAND_ROWS * height->spread, halo), 1);
-    p->bands_in_image = width->target > 0 ? stepc_divide_up(height->target, p->band_rows) : 0;
+    int64_t row_pixels = width->source * height->stride / height->spread + width->target;
+    int64_t row_floats = row_pixels * stepc_lesser(p->channels, MIN_SLICE_CHANNELS);
+    int64_t fitting = cache_floats / 2 / stepc_greater(row_floats, 1);
+    int64_t overlap = stepc_divide_up((height->taps - 1) * height->dilation + 1, height->stride);
+    int64_t rows = stepc_greater(stepc_lesser(fitting, MAX_BAND_ROWS * height->spread), overlap);
+    return even_piece(height->target, rows, 1);
+}
+
+/* The most that any band reads. */
+static int64_t source_rows(const stepc_depthwise_plan *p)
+{
+    stepc_range first = stepc_depthwise_reach(&p->height, (stepc_range){0, p->band_rows});
+    return stepc_lesser(stepc_range_size(first) + (p->height.spread > 1), p->height.source);
+}
+
+static void cut_blocks(stepc_depthwise_plan *p, int64_t batch, int64_t cache_floats)
+{
+    p->band_rows = band_rows(p, cache_floats);
+    p->bands_in_image = p->width.target > 0 ? stepc_divide_up(p->height.target, p->band_rows) : 0;
     p->bands = batch * p->bands_in_image;
 
-    int64_t source_rows = stepc_lesser(
-        stepc_range_size(stepc_depthwise_reach(height, (stepc_range){0, p->band_rows})) + 1,
-        height->source);
-    int64_t pixels = source_rows * width->source + p->band_rows * width->target;
-    int64_t fitting =
-        caches->level2 / BLOCKS_IN_CACHE / (int64_t)sizeof(float) / stepc_greater(pixels, 1);
+    int64_t pixels = source_rows(p) * p->width.source + p->band_rows * p->width.target;
+    int64_t fitting = cache_floats / BLOCKS_IN_CACHE / stepc_greater(pixels, 1);
     p->slice_channels =
         even_piece(p->channels, stepc_greater(fitting, MIN_SLICE_CHANNELS), STEPC_CELL);
     p->slices = stepc_divide_up(p->channels, p->slice_channels);
+}
 
-    int64_t columns = stepc_divide_up(width->target, width->spread);
+static void size_plane(stepc_depthwise_plan *p)
+{
+    int64_t columns = stepc_divide_up(p->width.target, p->width.spread);
     p->tile = stepc_choose_tile(columns);
     p->tiled_columns = stepc_round_up(columns, p->tile);
-    stepc_range tiled = {0, stepc_greater(p->tiled_columns, 1) * width->spread};
+    stepc_range tiled = {0, stepc_greater(p->tiled_columns, 1) * p->width.spread};
     /* An odd width spreads a column over all cache sets. */
-    p->plane_columns = stepc_range_size(stepc_depthwise_reach(width, tiled)) | 1;
-    p->source_floats = source_rows * p->plane_columns * STEPC_CELL;
+    p->plane_columns = stepc_range_size(stepc_depthwise_reach(&p->width, tiled)) | 1;
+    p->source_floats = source_rows(p) * p->plane_columns * STEPC_CELL;
 }
 
 static int64_t bands_for_partial_sum(const stepc_depthwise_plan *p)
@@ -112,7 +128,8 @@ stepc_depthwise_plan stepc_plan_depthwise(const stepc_problem *problem, const st
         .run_bands = 1,
     };
     p.weight_floats = stepc_round_up(p.channels, STEPC_CELL) * p.taps;
-    cut_blocks(&p, shape->batch, caches);
+    cut_blocks(&p, shape->batch, caches->level2 / (int64_t)sizeof(float));
+    size_plane(&p);
     if (problem->kind == STEPC_KERNEL_CONV_WEIGHT_GRAD) {
         p.run_bands = bands_for_partial_sum(&p);
         p.target_floats = p.band_rows * (p.tiled_columns | 1) * STEPC_CELL;

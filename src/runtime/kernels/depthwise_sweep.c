@@ -6,7 +6,7 @@
 #include <stddef.h>
 
 enum {
-    MAX_TILE = 14,
+    MAX_TILE = 8,
     MAX_TAPS = 7,
     CHAINS = 8, /* Independent sums that keep two multiply-add units busy. */
 };
@@ -116,12 +116,12 @@ STEPC_INLINE void convolve_tile(form f, const stepc_sweep *s, int64_t row, int64
         const float *pixels = first_pixel(s, row, column, tap_row);
         if (!pixels)
             continue;
-        stepc_read_ahead_step(s->ahead);
         const float *weights = s->weights + tap_row * height->weight_step + lane;
         for (int64_t tap = 0; tap < (f.taps > 1 ? f.taps : width->taps); tap += f.taps)
             convolve_run(f, width, pixels + tap * width->dilation * STEPC_CELL + lane,
                          weights + tap * width->weight_step, sums);
     }
+    stepc_read_ahead_step(s->ahead);
     store_tile(f, s->outputs + row * height->output_step + column * width->output_step + lane,
                width->output_step, sums, width->outputs - column, s->channels - lane);
 }
@@ -137,10 +137,10 @@ STEPC_INLINE void convolve(form f, const stepc_sweep *sweep)
                 convolve_tile(f, &s, row, column, lane);
 }
 
-/* Copies of the run's sums, as many as there is need and room for. */
+/* Copies of the run's sums, as many as there is need for and room beside its operands. */
 STEPC_INLINE int copies(form f)
 {
-    int wanted = (CHAINS + f.taps - 1) / f.taps, room = (STEPC_REGISTERS - 1) / f.taps - 1;
+    int wanted = (CHAINS + f.taps - 1) / f.taps, room = (STEPC_REGISTERS - 2) / f.taps - 1;
     return wanted < room ? wanted : room;
 }
 
@@ -204,11 +204,7 @@ STEPC_INLINE void correlate(form f, const stepc_sweep *sweep)
 /* clang-format off */
 #define FORMS_OF_TILE(X, tile) \
     X(tile, 7, 1) X(tile, 5, 1) X(tile, 3, 1) X(tile, 5, 2) X(tile, 3, 2) X(tile, 1, 1) X(tile, 1, 0)
-#if STEPC_REGISTERS >= 32
-#define FORMS(X) FORMS_OF_TILE(X, 14) FORMS_OF_TILE(X, 8) FORMS_OF_TILE(X, 7)
-#else
 #define FORMS(X) FORMS_OF_TILE(X, 8) FORMS_OF_TILE(X, 7)
-#endif
 /* clang-format on */
 
 #define DEFINE_SWEEPER(tile, taps, stride)                                     \

@@ -25,7 +25,8 @@ typedef struct {
     stepc_sweep_axis height, width;
     int channels; /* In use, of the cell's. */
     float *weights, *outputs;
-    stepc_read_ahead *ahead; /* Takes a step for each tile, vector and row of taps. */
+    /* Takes a step for each tile and vector, and in `correlate` for each row of taps as well. */
+    stepc_read_ahead *ahead;
 } stepc_sweep;
 
 typedef struct {

@@ -150,6 +150,7 @@ STEPC_INLINE void window_max(group g, const window *w, const float *x, stepc_vec
             STEPC_UNROLL
             for (int64_t i = 0; i < g.vectors; i++) {
                 stepc_vector value = load(g, x + tap_offset(w, row, column), i);
+                /* NOLINTNEXTLINE(misc-redundant-expression): only NaN differs from itself. */
                 stepc_mask wins = (value > best[i]) | (value != value);
                 best[i] = stepc_select(wins, value, best[i]);
                 winner[i] = (wins & tap_number(w, row, column)) | (~wins & winner[i]);
