@@ -3,6 +3,7 @@
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
 
+include(cmake/prelude.cmake)
 # Sets STEPC_KERNEL_OBJECTS.
 include(cmake/kernels.cmake OPTIONAL)
 

@@ -4,7 +4,7 @@
 #define STEPC_GRAPH_OP_H
 
 #include "graph/node.h"
-#include "runtime/problem.h"
+#include "runtime/plan.h"
 
 enum {
     STEPC_MAX_OPERANDS = 3,
@@ -28,10 +28,10 @@ typedef enum {
 } stepc_gradient_kind;
 
 typedef enum {
-    STEPC_REDUCE_SUM,
-    STEPC_REDUCE_MAX,
-    STEPC_REDUCE_MOMENTS
-} stepc_reduction;
+    STEPC_RESULT_IMAGES,   /* Channels-last. */
+    STEPC_RESULT_MATRICES, /* Each row-major or each column-major. */
+    STEPC_RESULT_ANY_ORDER,
+} stepc_result_layout;
 
 /* A dense row-major float64 tensor, for reference meanings. */
 typedef struct {
@@ -76,10 +76,10 @@ struct stepc_op {
 
     stepc_reduction reduction;
 
-    /* KERNEL: which operands and results are channels-last images (bit i for operand i), and the
-     * problem for the strides that the operands and the result have. */
+    /* KERNEL: the operands that must be channels-last images (bit i for operand i), the layouts
+     * that the result can have, and the problem for the strides that all of them were given. */
     unsigned image_operands;
-    bool image_result;
+    stepc_result_layout result_layout;
     void (*describe)(const stepc_node *node, const stepc_strides *in, const stepc_strides *out,
                      stepc_open_problem *problem);
 

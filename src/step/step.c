@@ -15,7 +15,7 @@ enum {
     MOST_THREADS = 4096
 };
 
-static const stepc_backend *const BACKENDS[] = {&stepc_backend_reference};
+static const stepc_backend *const BACKENDS[] = {&stepc_backend_cpu, &stepc_backend_reference};
 
 typedef struct {
     const stepc_node **nodes;

@@ -84,7 +84,7 @@ static void describe_conv(const stepc_node *node, const stepc_strides *in, const
 }
 
 const stepc_op stepc_op_conv = {CONVOLUTION(conv), .gradient = conv_gradient, .image_operands = 1,
-                                .image_result = true};
+                                .result_layout = STEPC_RESULT_IMAGES};
 
 /* ---- conv_input_grad(dy, weight) ---- */
 
@@ -100,9 +100,9 @@ static void describe_conv_input_grad(const stepc_node *node, const stepc_strides
     describe(STEPC_KERNEL_CONV_INPUT_GRAD, node, node->out, &in[1], node->in[0], problem);
 }
 
-const stepc_op stepc_op_conv_input_grad = {CONVOLUTION(conv_input_grad),
-                                           .gradient_kind = STEPC_GRADIENT_REFUSED,
-                                           .image_operands = 1, .image_result = true};
+const stepc_op stepc_op_conv_input_grad = {
+    CONVOLUTION(conv_input_grad), .gradient_kind = STEPC_GRADIENT_REFUSED, .image_operands = 1,
+    .result_layout = STEPC_RESULT_IMAGES};
 
 /* ---- conv_weight_grad(x, dy) ---- */
 
@@ -119,7 +119,8 @@ static void describe_conv_weight_grad(const stepc_node *node, const stepc_stride
 }
 
 const stepc_op stepc_op_conv_weight_grad = {
-    CONVOLUTION(conv_weight_grad), .gradient_kind = STEPC_GRADIENT_REFUSED, .image_operands = 3};
+    CONVOLUTION(conv_weight_grad), .gradient_kind = STEPC_GRADIENT_REFUSED, .image_operands = 3,
+    .result_layout = STEPC_RESULT_ANY_ORDER};
 
 /* ---- builder ---- */
 

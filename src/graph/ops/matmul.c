@@ -77,6 +77,7 @@ const stepc_op stepc_op_matmul = {.name = "matmul",
                                   .infer = infer_matmul,
                                   .gradient = matmul_gradient,
                                   .evaluate = evaluate_matmul,
+                                  .result_layout = STEPC_RESULT_MATRICES,
                                   .describe = describe_matmul};
 
 static stepc_shape leading_axes(stepc_shape shape)

@@ -7,7 +7,7 @@
 #define POOLING(op, operands)                                                             \
     .name = #op, .kind = STEPC_OP_KERNEL, .operand_count = (operands),                    \
     .infer = stepc_infer_from_attributes, .evaluate = evaluate_##op, .image_operands = 3, \
-    .image_result = true, .describe = describe_pooling
+    .result_layout = STEPC_RESULT_IMAGES, .describe = describe_pooling
 
 static void describe_pooling(const stepc_node *node, const stepc_strides *in,
                              const stepc_strides *out, stepc_open_problem *problem)

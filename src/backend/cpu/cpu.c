@@ -1,0 +1,132 @@
+/* The CPU device: builds a program for this machine, loads its code and runs its plan. */
+#include <stdlib.h>
+
+#include "backend/cpu/module.h"
+#include "backend/cpu/profile.h"
+#include "backend/workspace.h"
+
+typedef struct {
+    stepc_job job;
+    stepc_target target;
+    stepc_program program;
+    stepc_module *module;
+    stepc_tile_function *const *functions;
+    stepc_pool *pool;
+    stepc_executor *executor;
+    stepc_workspace arena;
+    size_t variable_count;
+    void **variables;
+    stepc_profile profile;
+} cpu_step;
+
+static stepc_status out_of_memory(stepc_error *err)
+{
+    return stepc_fail(err, STEPC_ERR_MEMORY, "out of memory compiling a step");
+}
+
+static stepc_status load_code(cpu_step *self, stepc_error *err)
+{
+    self->job.report->from_cache = true;
+    if (self->program.bodies.count == 0)
+        return STEPC_OK;
+    stepc_text source = {0};
+    stepc_write_source(&self->program, &self->target, 0, self->program.bodies.count, &source);
+    stepc_status status =
+        source.failed ? out_of_memory(err)
+                      : stepc_module_load(source.data, self->target.flags, &self->module, err);
+    stepc_text_free(&source);
+    STEPC_TRY(status);
+    self->job.report->from_cache = stepc_module_was_cached(self->module);
+    self->functions = stepc_module_symbol(self->module, STEPC_FUNCTION_TABLE);
+    if (!self->functions)
+        return stepc_fail(err, STEPC_ERR_COMPILER, "the C compiler's output lacks the symbol %s",
+                          STEPC_FUNCTION_TABLE);
+    return STEPC_OK;
+}
+
+static stepc_status start_executor(cpu_step *self, stepc_error *err)
+{
+    self->pool = stepc_pool_create(self->job.threads);
+    if (!self->pool)
+        return stepc_fail(err, STEPC_ERR_MEMORY, "the system refused to start %d threads",
+                          self->job.threads);
+    self->variable_count = stepc_count_nodes(self->job.graph, &stepc_op_variable);
+    self->variables = calloc(self->variable_count + 1, sizeof *self->variables);
+    self->profile.fastest = calloc(self->program.plan.launch_count + 1, sizeof(double));
+    if (!self->variables || !self->profile.fastest)
+        return out_of_memory(err);
+    self->executor = stepc_executor_create(
+        &(stepc_executor_setup){.plan = &self->program.plan,
+                                .functions = self->functions,
+                                .kernels = self->target.kernels,
+                                .caches = self->target.caches,
+                                .pool = self->pool,
+                                .threads = self->job.threads,
+                                .poisons = self->target.poisons,
+                                .observer = self->target.prints_plan ? stepc_profile_launch : NULL,
+                                .observer_context = &self->profile});
+    return self->executor ? STEPC_OK : out_of_memory(err);
+}
+
+static stepc_status compile(const stepc_job *job, void **program, stepc_error *err)
+{
+    cpu_step *self = calloc(1, sizeof *self);
+    *program = self;
+    if (!self)
+        return out_of_memory(err);
+    self->job = *job;
+    STEPC_TRY(stepc_host_target(&self->target, err));
+    if (!stepc_build_program(job, &self->target, &self->program))
+        return out_of_memory(err);
+    STEPC_TRY(load_code(self, err));
+    job->report->instruction_set = self->target.kernels->name;
+    job->report->threads = job->threads;
+    job->report->kernels = (int64_t)self->program.plan.launch_count;
+    return start_executor(self, err);
+}
+
+static stepc_status reserve(void *program, int64_t batch, stepc_error *err)
+{
+    cpu_step *self = program;
+    int64_t bytes = stepc_executor_bind(self->executor, batch);
+    STEPC_TRY(stepc_workspace_reserve(&self->arena, bytes, batch, err));
+    stepc_report *report = self->job.report;
+    report->arena_bytes = bytes;
+    report->flops = 0;
+    for (size_t i = 0; i < self->program.plan.launch_count; i++)
+        report->flops += stepc_executor_flops(self->executor, i);
+    return STEPC_OK;
+}
+
+static bool run(void *program, const void *const *inputs, stepc_failed_check *failure)
+{
+    cpu_step *self = program;
+    for (size_t i = 0; i < self->variable_count; i++)
+        self->variables[i] = self->job.variables[i]->data;
+    self->profile.last_time = stepc_seconds();
+    return stepc_executor_run(self->executor,
+                              &(stepc_memory){self->arena.data, inputs, self->variables}, failure);
+}
+
+static const void *output(const void *program, size_t index)
+{
+    const cpu_step *self = program;
+    return self->arena.data + stepc_executor_output_offset(self->executor, index);
+}
+
+static void release(void *program)
+{
+    cpu_step *self = program;
+    if (self->executor && self->target.prints_plan)
+        stepc_print_profile(&self->profile, &self->program, self->executor);
+    stepc_executor_free(self->executor);
+    stepc_pool_free(self->pool);
+    stepc_module_free(self->module);
+    stepc_program_free(&self->program);
+    stepc_workspace_free(&self->arena);
+    free(self->variables);
+    free(self->profile.fastest);
+    free(self);
+}
+
+const stepc_backend stepc_backend_cpu = {"cpu", compile, reserve, run, output, release};

@@ -1,0 +1,215 @@
+/* Runs the passes of the CPU compiler, then turns groups into launches and terms into buffers. */
+#include "backend/cpu/program.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "backend/cpu/breaks.h"
+#include "backend/cpu/emit.h"
+#include "backend/cpu/inline.h"
+#include "backend/cpu/lower.h"
+
+static bool has_failed(const stepc_program *p)
+{
+    return p->bodies.failed || p->origins.failed || p->launches.failed || p->buffers.failed ||
+           p->arguments.failed || p->sizes.failed || p->outputs.failed || p->problems.failed;
+}
+
+static stepc_dim bytes_of(stepc_dim elements, stepc_dtype dtype)
+{
+    return stepc_dim_product(elements, stepc_fixed((int64_t)stepc_dtype_size(dtype)));
+}
+
+/* The launch being built is the first to use it. */
+static size_t new_buffer(stepc_program *p, stepc_buffer_kind kind, size_t index, stepc_dim bytes)
+{
+    STEPC_APPEND(&p->buffers,
+                 (stepc_buffer){kind, index, bytes, .first_launch = p->launches.count});
+    return p->buffers.count - 1;
+}
+
+static void add_argument(stepc_program *p, size_t buffer, stepc_dim byte_offset)
+{
+    if (has_failed(p))
+        return;
+    p->buffers.at[buffer].last_launch = p->launches.count;
+    STEPC_APPEND(&p->arguments, (stepc_argument){buffer, byte_offset});
+}
+
+static void add_term_argument(stepc_program *p, stepc_term *term, stepc_dim offset)
+{
+    if (!term->has_buffer) {
+        stepc_buffer_kind kind = term->kind == STEPC_TERM_INPUT      ? STEPC_BUFFER_INPUT
+                                 : term->kind == STEPC_TERM_VARIABLE ? STEPC_BUFFER_VARIABLE
+                                                                     : STEPC_BUFFER_TENSOR;
+        term->buffer = new_buffer(p, kind, term->index, bytes_of(term->count, term->dtype));
+        term->has_buffer = true;
+    }
+    add_argument(p, term->buffer, bytes_of(offset, term->dtype));
+}
+
+static void add_emitted_buffer(void *context, stepc_emitted_buffer buffer)
+{
+    stepc_term *term = buffer.term;
+    if (!buffer.is_partials) {
+        add_term_argument(context, term, buffer.offset);
+        return;
+    }
+    int64_t rows = term->reduction == STEPC_REDUCE_MOMENTS ? STEPC_MOMENTS_ROWS : 1;
+    stepc_dim bytes = bytes_of(stepc_dim_product(term->columns, stepc_fixed(rows)), STEPC_F32);
+    term->partials = new_buffer(context, STEPC_BUFFER_PARTIALS, 0, bytes);
+    add_argument(context, term->partials, stepc_fixed(0));
+}
+
+static void add_emitted_size(void *context, stepc_dim size)
+{
+    stepc_program *p = context;
+    STEPC_APPEND(&p->sizes, size);
+}
+
+/* Returns the number of the group's function, which it may share with others. */
+static size_t add_function(stepc_program *p, const stepc_group *group, int lanes)
+{
+    stepc_text body = {0};
+    stepc_emit_group(group, lanes, &(stepc_argument_sink){add_emitted_buffer, add_emitted_size, p},
+                     &body);
+    p->bodies.failed = p->bodies.failed || body.failed;
+    size_t index = 0;
+    while (index < p->bodies.count &&
+           (p->bodies.at[index].length != body.length ||
+            strcmp(p->bodies.at[index].data, stepc_text_string(&body)) != 0))
+        index++;
+    bool is_new = index == p->bodies.count;
+    if (is_new)
+        STEPC_APPEND(&p->bodies, body);
+    if (!is_new || p->bodies.failed)
+        stepc_text_free(&body);
+    return index;
+}
+
+static void add_kernel(stepc_program *p, const stepc_group *group, stepc_launch *launch)
+{
+    stepc_term *kernel = group->anchor;
+    stepc_open_problem *problem = STEPC_NEW(&p->problems, stepc_open_problem, 1);
+    if (!problem)
+        return;
+    *problem = *kernel->problem;
+    problem->fixed.has_epilogue = group->member_count > 0;
+    problem->fixed.discards_output = !kernel->is_stored;
+    launch->kind = STEPC_LAUNCH_KERNEL;
+    launch->problem = problem;
+
+    /* The scratch also stands in for the arguments that this kernel lacks. */
+    size_t scratch = new_buffer(p, STEPC_BUFFER_SCRATCH, 0, stepc_fixed(0));
+    for (int i = 0; i < STEPC_KERNEL_ARGUMENTS; i++) {
+        if (i < kernel->operand_count)
+            add_term_argument(p, kernel->operands[i].term, kernel->operands[i].offset);
+        else if (i == 2 && kernel->is_stored)
+            add_term_argument(p, kernel, stepc_fixed(0));
+        else
+            add_argument(p, scratch, stepc_fixed(0));
+    }
+}
+
+static void add_check(stepc_program *p, const stepc_term *check, stepc_launch *launch)
+{
+    launch->kind = STEPC_LAUNCH_CHECK;
+    launch->check = check->index;
+    for (int i = 0; i < check->operand_count; i++)
+        add_term_argument(p, check->operands[i].term, check->operands[i].offset);
+}
+
+static void finish_launch(stepc_program *p, stepc_launch launch, const stepc_term *origin)
+{
+    launch.argument_count = p->arguments.count - launch.first_argument;
+    STEPC_APPEND(&p->launches, launch);
+    STEPC_APPEND(&p->origins, origin->node);
+}
+
+static void add_merge(stepc_program *p, stepc_term *reduction)
+{
+    stepc_launch launch = {.kind = STEPC_LAUNCH_MERGE,
+                           .first_argument = p->arguments.count,
+                           .reduction = reduction->reduction};
+    add_argument(p, reduction->partials, stepc_fixed(0));
+    add_term_argument(p, reduction, stepc_fixed(0));
+    finish_launch(p, launch, reduction);
+}
+
+static void add_group(stepc_program *p, const stepc_group *group, int lanes)
+{
+    const stepc_loops *loops = &group->loops;
+    stepc_launch launch = {.kind = STEPC_LAUNCH_TILES,
+                           .first_argument = p->arguments.count,
+                           .has_function = group->member_count > 0,
+                           .first_size = p->sizes.count,
+                           .columns = stepc_innermost_loop(&loops->breaks, loops->domain),
+                           .needs_whole_rows = loops->has_row_reduction,
+                           .has_partials = loops->has_column_reduction};
+    stepc_dim rows = stepc_dim_quotient(loops->domain, launch.columns);
+    launch.rows = launch.has_partials ? loops->segment_rows : rows;
+    launch.segments = stepc_dim_quotient(rows, launch.rows);
+
+    if (group->anchor && group->anchor->kind == STEPC_TERM_KERNEL)
+        add_kernel(p, group, &launch);
+    else if (group->anchor)
+        add_check(p, group->anchor, &launch);
+    if (launch.has_function)
+        launch.function = add_function(p, group, lanes);
+    finish_launch(p, launch, group->anchor ? group->anchor : group->first_member);
+
+    for (stepc_term *member = group->first_member; member; member = member->next_in_group)
+        if (member->kind == STEPC_TERM_COLUMN_REDUCTION)
+            add_merge(p, member);
+}
+
+static bool plan_groups(stepc_program *p, const stepc_terms *terms, const stepc_group *first,
+                        int lanes)
+{
+    for (const stepc_group *group = first; group; group = group->next)
+        add_group(p, group, lanes);
+    for (size_t i = 0; i < terms->output_count && !has_failed(p); i++) {
+        size_t buffer = terms->outputs[i]->buffer;
+        p->buffers.at[buffer].last_launch = p->launches.count;
+        STEPC_APPEND(&p->outputs, buffer);
+    }
+    p->plan = (stepc_plan){.launches = p->launches.at,
+                           .buffers = p->buffers.at,
+                           .arguments = p->arguments.at,
+                           .sizes = p->sizes.at,
+                           .outputs = p->outputs.at,
+                           .launch_count = p->launches.count,
+                           .buffer_count = p->buffers.count,
+                           .argument_count = p->arguments.count,
+                           .size_count = p->sizes.count};
+    return !has_failed(p);
+}
+
+bool stepc_build_program(const stepc_job *job, const stepc_target *target, stepc_program *program)
+{
+    stepc_region region = {0};
+    stepc_terms terms;
+    stepc_group *groups = NULL;
+    bool built = stepc_lower(job, &region, &terms);
+    if (built) {
+        stepc_choose_roots(&terms, target->fuses);
+        built = stepc_fuse(&terms, target->fuses, &groups) &&
+                plan_groups(program, &terms, groups, target->kernels->lanes);
+    }
+    stepc_region_free(&region);
+    return built;
+}
+
+void stepc_program_free(stepc_program *program)
+{
+    for (size_t i = 0; i < program->bodies.count; i++)
+        stepc_text_free(&program->bodies.at[i]);
+    free(program->bodies.at);
+    free(program->origins.at);
+    free(program->launches.at);
+    free(program->buffers.at);
+    free(program->arguments.at);
+    free(program->sizes.at);
+    free(program->outputs.at);
+    stepc_region_free(&program->problems);
+}

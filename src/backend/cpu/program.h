@@ -1,0 +1,36 @@
+/* The compiler of the CPU device: from a graph and a description of the target to C source and a
+ * plan. It runs nothing, so the target need not be this machine. */
+#ifndef STEPC_BACKEND_CPU_PROGRAM_H
+#define STEPC_BACKEND_CPU_PROGRAM_H
+
+#include "backend/backend.h"
+#include "backend/cpu/target.h"
+#include "base/list.h"
+#include "base/text.h"
+
+typedef struct {
+    stepc_plan plan;                        /* Points into the lists below. */
+    STEPC_LIST(stepc_text) bodies;          /* Of the generated functions, all different. */
+    STEPC_LIST(const stepc_node *) origins; /* For each launch, a node that it computes. */
+
+    STEPC_LIST(stepc_launch) launches;
+    STEPC_LIST(stepc_buffer) buffers;
+    STEPC_LIST(stepc_argument) arguments;
+    STEPC_LIST(stepc_dim) sizes;
+    STEPC_LIST(size_t) outputs;
+    stepc_region problems;
+} stepc_program;
+
+/* Fills a zeroed program, which must be freed even after a failure. False without memory. */
+bool stepc_build_program(const stepc_job *job, const stepc_target *target, stepc_program *program);
+
+void stepc_program_free(stepc_program *program);
+
+/* The name of the array of stepc_tile_function pointers that the source exports. */
+#define STEPC_FUNCTION_TABLE "stepc_functions"
+
+/* A C file that needs no header, with the functions from `begin` up to `end`. */
+void stepc_write_source(const stepc_program *program, const stepc_target *target, size_t begin,
+                        size_t end, stepc_text *source);
+
+#endif

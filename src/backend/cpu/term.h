@@ -1,0 +1,114 @@
+/* The step after layout: terms over flat memory, with no shapes and no views.
+ *
+ * A term computes over a flat domain of positions and its result is dense. Each operand says which
+ * of its elements the positions read, as a walk. So reshapes and permutes that keep the order of
+ * memory have vanished, and two terms can share a loop whenever one reads the other in step. */
+#ifndef STEPC_BACKEND_CPU_TERM_H
+#define STEPC_BACKEND_CPU_TERM_H
+
+#include "graph/op.h"
+
+typedef struct stepc_term stepc_term;
+typedef struct stepc_group stepc_group;
+
+typedef enum {
+    /* Immediate: in no memory. An INDEX element is its own position. */
+    STEPC_TERM_CONSTANT,
+    STEPC_TERM_SIZE,
+    STEPC_TERM_INDEX,
+    /* In the caller's memory. */
+    STEPC_TERM_INPUT,
+    STEPC_TERM_VARIABLE,
+    /* Generated code. */
+    STEPC_TERM_MAP,              /* `op` at each position; a copy if there is none. */
+    STEPC_TERM_ROW_REDUCTION,    /* [outer, length] -> [outer] */
+    STEPC_TERM_COLUMN_REDUCTION, /* [outer, length, columns] -> [outer, columns] */
+    STEPC_TERM_ASSIGN,           /* Copies its operand to the variable `target`. */
+    /* Run by the runtime. */
+    STEPC_TERM_KERNEL,
+    STEPC_TERM_CHECK,
+} stepc_term_kind;
+
+typedef struct {
+    stepc_term *term;
+    stepc_walk walk;
+    stepc_dim offset;
+} stepc_operand;
+
+/* The lengths of the nested loops that a domain must be cut into, smallest first. Each divides the
+ * next; 1 and the domain itself are left out. */
+typedef struct {
+    int count;
+    stepc_dim at[STEPC_MAX_RANK - 1];
+} stepc_breaks;
+
+struct stepc_term {
+    stepc_term_kind kind;
+    const stepc_node *node; /* What it was lowered from. */
+    const stepc_op *op;
+    stepc_dtype dtype;
+    stepc_dim domain, count; /* Positions computed over, and elements of the result. */
+    int operand_count;
+    stepc_operand operands[STEPC_MAX_OPERANDS];
+    stepc_reduction reduction;
+    stepc_dim length;
+    stepc_dim columns; /* The innermost loop of a reduction or of a kernel's result. */
+    stepc_open_problem *problem;
+    stepc_term *target;
+    size_t index; /* Among the inputs, the variables or the checks. */
+    bool is_output;
+    stepc_term *previous, *next;
+
+    /* Set by inlining. A root is computed once; other maps are recomputed by whatever uses them. */
+    bool is_dead, is_root;
+    int uses;
+    stepc_breaks breaks; /* These four cover the term and all that is inlined into it. */
+    int tree_size, tree_cost;
+    int wide_reads;
+    const stepc_term *wide_read;
+
+    /* Set by fusion. */
+    stepc_group *group;
+    stepc_term *next_in_group;
+    bool is_per_row; /* Has one value for each row of its group. */
+    int pass;        /* How many of the group's loops over a row must end before it starts. */
+    bool is_stored;
+    stepc_group *last_reader, *last_unaligned_reader;
+
+    /* Used while emitting and planning. */
+    uint64_t emitted_scope;
+    int emitted_name;
+    bool has_buffer;
+    size_t buffer, partials;
+};
+
+typedef struct {
+    stepc_region *region;
+    stepc_term *first, *last;
+    stepc_term **outputs;
+    size_t output_count;
+} stepc_terms;
+
+static inline bool stepc_is_immediate(const stepc_term *term)
+{
+    return term->kind <= STEPC_TERM_INDEX;
+}
+
+static inline bool stepc_is_generated(const stepc_term *term)
+{
+    return term->kind >= STEPC_TERM_MAP && term->kind <= STEPC_TERM_ASSIGN;
+}
+
+static inline bool stepc_is_inlined(const stepc_term *term)
+{
+    return term->kind == STEPC_TERM_MAP && !term->is_root;
+}
+
+/* Position i reads element i, and the operand has no others. */
+static inline bool stepc_is_aligned(const stepc_operand *operand)
+{
+    stepc_dim extent = operand->walk.count ? operand->walk.loops[0].extent : stepc_fixed(1);
+    return stepc_walk_is_dense(&operand->walk) && stepc_dim_equal(extent, operand->term->count);
+}
+
+#endif

@@ -1,0 +1,47 @@
+/* Runs a plan. Binding a batch size settles every size and offset; running allocates nothing. */
+#ifndef STEPC_RUNTIME_EXECUTOR_H
+#define STEPC_RUNTIME_EXECUTOR_H
+
+#include "runtime/check.h"
+#include "runtime/plan.h"
+
+typedef struct stepc_executor stepc_executor;
+
+/* All that it points to outlives the executor. */
+typedef struct {
+    const stepc_plan *plan;
+    stepc_tile_function *const *functions;
+    const stepc_kernel_set *kernels;
+    stepc_caches caches;
+    stepc_pool *pool;
+    int threads;
+    bool poisons; /* Fills dead parts of the arena with NaN, to expose wrong lifetimes. */
+    /* If set, called after each launch. */
+    void (*observer)(void *context, size_t launch);
+    void *observer_context;
+} stepc_executor_setup;
+
+typedef struct {
+    char *arena;
+    const void *const *inputs;
+    void *const *variables;
+} stepc_memory;
+
+/* NULL without memory. */
+stepc_executor *stepc_executor_create(const stepc_executor_setup *setup);
+void stepc_executor_free(stepc_executor *executor);
+
+/* Returns the bytes of arena that runs at this batch size need, or -1 if they cannot be counted. */
+int64_t stepc_executor_bind(stepc_executor *executor, int64_t batch);
+
+/* Of a launch's matrix product or convolution at the bound batch size; 0 for other launches. */
+double stepc_executor_flops(const stepc_executor *executor, size_t launch);
+
+/* False if a check fails. All checks come before the first write to a variable. */
+bool stepc_executor_run(stepc_executor *executor, const stepc_memory *memory,
+                        stepc_failed_check *failure);
+
+/* Where in the arena a run leaves an output. */
+int64_t stepc_executor_output_offset(const stepc_executor *executor, size_t output);
+
+#endif
