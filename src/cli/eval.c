@@ -38,12 +38,11 @@ static stepc_status score_run(stepc_classifier *classifier, stepc_settings *sett
         stepc_print_score(score, split);
         return STEPC_OK;
     }
-    return stepc_print_json(
-        json_pack("{s:f, s:f, s:I, s:s?, s:I}", "loss", score.loss, "accuracy", score.accuracy,
-                  "samples", (json_int_t)score.samples, "split",
-                  split == STEPC_SPLIT_TRAIN ? NULL : stepc_split_name(split), "skipped_files",
-                  (json_int_t)(data->train.bad_files + data->held_out.bad_files)),
-        err);
+    return stepc_print_json(json_pack("{s:f, s:f, s:I, s:s?, s:I}", "loss", score.loss, "accuracy",
+                                      score.accuracy, "samples", (json_int_t)score.samples, "split",
+                                      split == STEPC_SPLIT_TRAIN ? NULL : stepc_split_name(split),
+                                      "skipped_files", (json_int_t)stepc_splits_bad_files(data)),
+                            err);
 }
 
 static stepc_status eval(stepc_settings *settings, stepc_error *err)

@@ -29,16 +29,16 @@ static json_t *result_to_json(const stepc_training *job, const stepc_training_re
     const stepc_splits *data = &job->data;
     bool scored = result->score.samples > 0;
     /* Only loss scaling skips steps, and float32 training has none. */
-    return json_pack(
-        "{s:f, s:o, s:I, s:s?, s:f, s:I, s:i, s:I, s:I, s:o, s:I}", "loss",
-        scored ? result->score.loss : result->train_loss, "accuracy",
-        scored ? json_real(result->score.accuracy) : json_null(), "samples",
-        (json_int_t)result->score.samples, "split",
-        scored ? stepc_split_name(data->held_out_split) : NULL, "train_loss", result->train_loss,
-        "steps", (json_int_t)result->steps, "skipped_steps", 0, "compiles",
-        (json_int_t)job->classifier.training_compiles, "epochs", (json_int_t)result->epochs,
-        "best_epoch", result->best_epoch > 0 ? json_integer(result->best_epoch) : json_null(),
-        "skipped_files", (json_int_t)(data->train.bad_files + data->held_out.bad_files));
+    return json_pack("{s:f, s:o, s:I, s:s?, s:f, s:I, s:i, s:I, s:I, s:o, s:I}", "loss",
+                     scored ? result->score.loss : result->train_loss, "accuracy",
+                     scored ? json_real(result->score.accuracy) : json_null(), "samples",
+                     (json_int_t)result->score.samples, "split",
+                     scored ? stepc_split_name(data->held_out_split) : NULL, "train_loss",
+                     result->train_loss, "steps", (json_int_t)result->steps, "skipped_steps", 0,
+                     "compiles", (json_int_t)job->classifier.training_compiles, "epochs",
+                     (json_int_t)result->epochs, "best_epoch",
+                     result->best_epoch > 0 ? json_integer(result->best_epoch) : json_null(),
+                     "skipped_files", (json_int_t)stepc_splits_bad_files(data));
 }
 
 static stepc_status report(const stepc_training *job, const stepc_training_result *result,

@@ -32,6 +32,7 @@ static stepc_status find_file(const stepc_listing *folder, stepc_split split, co
     static const char *const words[STEPC_SPLIT_COUNT][2] = {
         {"train", "training"}, {"val", "valid"}, {"t10k", "test"}};
     *path = NULL;
+    int64_t matches = 0;
     for (int word = 0; word < 2; word++) {
         char pattern[64];
         snprintf(pattern, sizeof pattern, "*%s[-_]%s[-._]idx[1-4][-._]ubyte*", words[split][word],
@@ -41,11 +42,12 @@ static stepc_status find_file(const stepc_listing *folder, stepc_split split, co
             if (fnmatch(pattern, stepc_base_name(file), 0) != 0)
                 continue;
             /* The plain file sorts first and wins over its own .gz or .md5. */
-            if (*path && strncmp(file, *path, strlen(*path)) != 0)
+            if (matches++ == 0)
+                *path = file;
+            else if (strncmp(file, *path, strlen(*path)) != 0)
                 return stepc_fail(err, STEPC_ERR_INPUT,
                                   "%s and %s could both be meant; keep one data set in a folder",
                                   *path, file);
-            *path = *path ? *path : file;
         }
     }
     return STEPC_OK;

@@ -123,8 +123,9 @@ static stepc_status read_fields(json_t *json, stepc_config *config, stepc_error 
                           "format version %g needs a newer stepc; this one reads up to %d", version,
                           FORMAT_VERSION);
     if (version != FORMAT_VERSION)
-        return stepc_fail(err, STEPC_ERR_INPUT,
-                          "no valid \"format_version\", so this is not the config of a stepc run");
+        return stepc_fail(
+            err, STEPC_ERR_INPUT,
+            "\"format_version\" is missing or no version number; is this a stepc run?");
     const char *model = json_string_value(json_object_get(json, "model"));
     if (!model)
         return stepc_fail(err, STEPC_ERR_INPUT, "\"model\" must be a model's name");

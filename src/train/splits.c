@@ -20,6 +20,11 @@ void stepc_splits_free(stepc_splits *splits)
     stepc_dataset_free(&splits->held_out);
 }
 
+int64_t stepc_splits_bad_files(const stepc_splits *splits)
+{
+    return splits->train.bad_files + splits->held_out.bad_files;
+}
+
 const char *stepc_split_name(stepc_split split)
 {
     static const char *const names[STEPC_SPLIT_COUNT] = {"training", "validation", "test"};

@@ -18,6 +18,8 @@ stepc_status stepc_splits_load(stepc_settings *settings, stepc_pool *pool, stepc
                                stepc_error *err);
 void stepc_splits_free(stepc_splits *splits);
 
+int64_t stepc_splits_bad_files(const stepc_splits *splits);
+
 /* "training", "validation" or "test". */
 const char *stepc_split_name(stepc_split split);
 

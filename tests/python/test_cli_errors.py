@@ -1,0 +1,192 @@
+"""Each failure gives one message and the right exit status, and overwrites nothing."""
+
+import json
+import os
+import re
+import resource
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from safetensors.numpy import load_file, save_file
+
+import cli
+from build_folder import REPOSITORY
+
+COMMANDS = ("train", "eval", "predict", "bench")
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("original")
+    data = cli.make_classes(folder / "data", suffix="jpg")
+    cli.succeed("train", data=data, model="resnet8", out=folder / "run", epochs=1)
+
+    (folder / "empty").mkdir()
+    cli.make_classes(folder / "single", classes=("a",))
+    cli.make_classes(folder / "strangers", classes=("a", "z"))
+    broken = shutil.copytree(data, folder / "broken") / "b/3.jpg"
+    broken.write_bytes(broken.read_bytes()[:-40])
+    weights = load_file(folder / "run/model.safetensors")
+    weights["conv1.weight"] = weights["conv1.weight"][:5]
+    save_file(weights, folder / "narrow.safetensors")
+    (folder / "cut.safetensors").write_bytes((folder / "run/model.safetensors").read_bytes()[:-9])
+    return folder
+
+
+@pytest.fixture
+def here(original, tmp_path, monkeypatch):
+    """A copy of those files as the current folder."""
+    monkeypatch.chdir(shutil.copytree(original, tmp_path / "here"))
+    return tmp_path / "here"
+
+
+TRAIN = {"data": "data", "model": "resnet8", "epochs": 1}
+NO_COMPILER = {"CC": "no-such-compiler", "STEPC_CACHE": "empty-cache"}
+
+
+@pytest.mark.parametrize(
+    ("flags", "status", "fragment"),
+    [
+        ({"model": "resnet05"}, 2, "unknown model 'resnet05' (did you mean resnet50?)"),
+        ({"epoch": 3}, 2, "unknown flag --epoch (did you mean --epochs?)"),
+        ({"data": "empty"}, 2, "empty has no images"),
+        ({"data": "nowhere"}, 2, "nowhere: No such file"),
+        ({"data": "single"}, 2, "only the class 'a'"),
+        ({"data": "broken"}, 2, "broken/b/3.jpg: the JPEG is cut short"),
+        ({"val_data": "broken"}, 2, "broken/b/3.jpg"),
+        ({"val_data": "strangers"}, 2, "strangers has the class 'z'"),
+        ({"val_data": "data", "val_fraction": 0.1}, 2, "not both"),
+        ({"num_classes": 2}, 2, "--num-classes is 2, but data has 3"),
+        ({"pretrained": "narrow.safetensors"}, 2, "conv1.weight (F32 [5, 3, 3, 3] in the file"),
+        ({"pretrained": "cut.safetensors"}, 2, "cut.safetensors"),
+        ({"pretrained": "nothing.safetensors"}, 2, "nothing.safetensors"),
+        ({"pretrained": "run", "model": "resnet18"}, 2, "trained a resnet8, not a resnet18"),
+        ({"model": "convnext_atto"}, 2, "larger --img-size than 12x12"),
+        ({"model": "resnet18", "batch_size": 1}, 2, "at least 2 images"),
+        ({"batch_size": 10**10}, 1, "--batch-size"),
+        ({"environment": NO_COMPILER}, 1, "no-such-compiler"),
+    ],
+)
+def test_training_fails_before_it_writes(here, flags, status, fragment):
+    before = cli.contents(here / "run")
+    assert fragment in cli.refusal(status, "train", out="run", overwrite=True, **TRAIN | flags)
+    assert cli.contents(here / "run") == before
+    cli.refusal(status, "train", out="new", **TRAIN | flags)
+    assert not (here / "new").exists()
+
+
+def test_an_existing_run_or_file_is_refused(here):
+    before = cli.contents(here / "run")
+    assert "--overwrite" in cli.refusal(2, "train", out="run", **TRAIN)
+    assert "is a file" in cli.refusal(2, "train", out="run/config.json", overwrite=True, **TRAIN)
+    assert cli.contents(here / "run") == before
+
+
+@pytest.mark.parametrize("out", ["run", "new"])
+def test_divergence_saves_nothing(here, out):
+    before = cli.contents(here / "run")
+    result = cli.run("train", out=out, overwrite=True, lr=1e30, batch_size=2, **TRAIN)
+    assert result.returncode == 1
+    assert re.search("diverged after step .*--lr$", result.stderr)
+    assert cli.contents(here / "run") == before
+    assert not (here / "new").exists()
+
+
+def test_a_failed_save_keeps_the_old_run(here):
+    before = cli.contents(here / "run")
+    result = subprocess.run(
+        cli.command("train", out="run", overwrite=True, **TRAIN),
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000)),
+        capture_output=True,
+        encoding="utf-8",
+    )
+    assert result.returncode == 1
+    assert "File too large" in result.stderr
+    assert cli.contents(here / "run") == before
+
+
+@pytest.mark.skipif(not os.access("/dev/full", os.W_OK), reason="needs /dev/full")
+@pytest.mark.usefixtures("here")
+def test_a_result_that_cannot_be_written_is_a_failure():
+    with Path("/dev/full").open("w") as full:
+        words = cli.command("predict", "run", "data")
+        result = subprocess.run(words, stdout=full, stderr=subprocess.PIPE, encoding="utf-8")
+    assert result.returncode == 1
+    assert "cannot write the result" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("line", "fragment"),
+    [
+        ("trian", "did you mean train?"),
+        ("train --model resnet8 --out new", "--data is missing"),
+        ("train --data data --out new", "--model is missing"),
+        ("train data", "unexpected argument 'data'"),
+        ("train --batch_size 4", "did you mean --batch-size?"),
+        ("train --lr", "--lr needs a value"),
+        ("train --out --json", "--out needs a value"),
+        ("train --lr 0,1", "--lr must be a number"),
+        ("train --lr=nan", "--lr must be a number"),
+        ("train --epochs 1.5", "--epochs must be a whole number from 1"),
+        ("train --batch-size -4", "--batch-size must be a whole number from 1"),
+        ("train --val-fraction 1", "from 0 to below 1"),
+        ("train --std 1 0 1", "--std must be a number from"),
+        ("train --mean 0.5 0.5", "three numbers"),
+        ("train --opt sg", "one of sgd|nesterov|adamw"),
+        ("train --json=yes", "takes no value"),
+        ("bench --model resnet8 --weights last", "none come from a run"),
+        ("eval run --data data --lr 1", "eval does not take --lr"),
+        ("eval run --data strangers", "the class 'z'"),
+        ("eval nowhere --data data", "nowhere is not a run"),
+        ("eval data --data data", "no config.json"),
+        ("predict run", "usage: stepc predict RUN PATH..."),
+        ("predict run -- --topk", "'--topk'"),
+    ],
+)
+@pytest.mark.usefixtures("here")
+def test_wrong_usage(line, fragment):
+    assert fragment in cli.refusal(2, *line.split())
+
+
+@pytest.mark.parametrize(
+    ("change", "fragment"),
+    [
+        ({"format_version": 2, "model": 7}, "format version 2 needs a newer stepc"),
+        ({"format_version": None}, '"format_version" is missing'),
+        ({"model": "vgg"}, "unknown model 'vgg'"),
+        ({"classes": ["a", 1, "c"]}, 'item 2 of "classes"'),
+        ({"classes": ["a", "b"]}, "fc.weight"),
+        ({"input_size": [3, 0, 12]}, '"input_size"'),
+        ({"crop_pct": "1"}, '"crop_pct"'),
+        ({"interpolation": "nearest"}, '"interpolation"'),
+        ({"mean": [0.5]}, '"mean"'),
+        ({"std": [1, 0, 1]}, '"std"'),
+    ],
+)
+def test_a_wrong_config_is_refused_by_key(here, change, fragment):
+    config = cli.config(here / "run")
+    config["preprocessing"] |= change
+    (here / "run/config.json").write_text(json.dumps(config | change))
+    assert fragment in cli.refusal(2, "predict", "run", "data")
+
+
+def test_a_config_saved_on_windows(here):
+    expected = cli.predictions("run", "data")
+    path = here / "run/config.json"
+    text = path.read_text()
+    path.write_text(text, encoding="utf-8-sig", newline="\r\n")
+    assert cli.predictions("run", "data") == expected
+    path.write_text(text, encoding="utf-16")
+    assert "save it as UTF-8" in cli.refusal(2, "predict", "run", "data")
+    path.write_text(text[:50])
+    assert "config.json: line 3" in cli.refusal(2, "predict", "run", "data")
+
+
+def test_help_and_the_manual_list_the_same_flags():
+    helps = [cli.succeed(name, "--help").stdout for name in COMMANDS]
+    flags = set(re.findall("--[a-z-]+", cli.succeed("--help").stdout + "".join(helps)))
+    manual = (REPOSITORY / "docs/command-line.md").read_text()
+    assert flags == set(re.findall("--[a-z][a-z-]+", manual))
+    assert re.fullmatch(r"stepc \d+\.\d+\.\d+\n", cli.succeed("--version").stdout)
