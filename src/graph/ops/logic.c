@@ -113,6 +113,9 @@ stepc_value *stepc_cast(stepc_graph *g, stepc_value *x, stepc_dtype dtype)
         return stepc_typed_constant(g, dtype, x->node->attr.number);
     if (x->dtype == dtype)
         return x;
+    if (x->node->op == &stepc_op_size && x->dtype == STEPC_I64)
+        return stepc_apply(g, &stepc_op_size, NULL,
+                           &(stepc_attributes){.dtype = dtype, .shape = x->node->attr.shape});
     return stepc_apply(g, &stepc_op_cast, &x, &(stepc_attributes){.dtype = dtype});
 }
 

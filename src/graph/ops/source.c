@@ -124,11 +124,11 @@ bool stepc_is_untyped(const stepc_value *value)
     return value->node->op == &stepc_op_constant && value->node->attr.integer;
 }
 
-/* The number of elements of attr.shape. */
+/* The number of elements of attr.shape, as an attr.dtype. */
 static void infer_size(stepc_graph *g, stepc_node *node)
 {
     (void)g;
-    node->out->dtype = STEPC_I64;
+    node->out->dtype = node->attr.dtype;
 }
 
 static void evaluate_size(const stepc_evaluation *e)
@@ -144,7 +144,8 @@ const stepc_op stepc_op_size = {.name = "size",
 
 stepc_value *stepc_size(stepc_graph *g, stepc_dim size)
 {
-    return stepc_apply(g, &stepc_op_size, NULL, &(stepc_attributes){.shape = {1, {size}}});
+    return stepc_apply(g, &stepc_op_size, NULL,
+                       &(stepc_attributes){.dtype = STEPC_I64, .shape = {1, {size}}});
 }
 
 static void evaluate_iota(const stepc_evaluation *e)
