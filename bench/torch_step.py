@@ -24,7 +24,7 @@ def peak_rss_bytes() -> int:
 def build_step(options: argparse.Namespace) -> Callable[[], None]:
     model = timm.create_model(options.model, num_classes=CLASSES).train()
     model.to(memory_format=torch.channels_last)
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9, fused=True)
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-3, momentum=0.9, fused=True)
     images = torch.randn(options.batch_size, 3, options.img_size, options.img_size)
     images = images.contiguous(memory_format=torch.channels_last)
     labels = torch.randint(CLASSES, (options.batch_size,))
