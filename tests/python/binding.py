@@ -86,6 +86,11 @@ class Graph(Handle):
     def raise_error(self):
         checked("graph_status", c_void_p)(self)
 
+    @staticmethod
+    def sizes_of(value):
+        """The shape as `input` takes it, with multiples of BATCH."""
+        return c.sizes_at(shape_of(value), c.BATCH)
+
     def input(self, name, sizes, dtype=np.float32):
         self.inputs.append((np.dtype(dtype), tuple(sizes)))
         parameters = (c_char_p, c_int, c.Shape)
