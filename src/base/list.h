@@ -14,12 +14,12 @@
     }
 
 /* Free `at` when done. */
-#define STEPC_APPEND(list, ...)                                                    \
-    do {                                                                           \
-        (list)->at = stepc_list_grow((list)->at, (list)->count, &(list)->capacity, \
-                                     sizeof *(list)->at, &(list)->failed);         \
-        if (!(list)->failed)                                                       \
-            (list)->at[(list)->count++] = (__VA_ARGS__);                           \
+#define STEPC_APPEND(list, ...)                                                         \
+    do {                                                                                \
+        (list)->at = stepc_list_grow((list)->at, (list)->count, &(list)->capacity,      \
+                                     sizeof(__typeof__(*(list)->at)), &(list)->failed); \
+        if (!(list)->failed)                                                            \
+            (list)->at[(list)->count++] = (__VA_ARGS__);                                \
     } while (0)
 
 /* For STEPC_APPEND: returns the elements with room for one more, or unchanged after a failure. */

@@ -65,7 +65,9 @@ void stepc_initialise(const stepc_tensor *tensor, stepc_init init, uint64_t seed
     for (int64_t filled = 0; filled < tensor->count;) {
         float pair[2];
         int drawn = draw(&source, init, pair);
-        for (int i = 0; i < drawn && filled < tensor->count; i++)
-            data[filled++] = pair[i];
+        if (drawn > 0)
+            data[filled++] = pair[0];
+        if (drawn > 1 && filled < tensor->count)
+            data[filled++] = pair[1];
     }
 }

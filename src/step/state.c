@@ -170,13 +170,13 @@ static stepc_status create_variable(stepc_state *state, const stepc_attributes *
     stepc_tensor tensor = tensor_for(attr);
     tensor.name = stepc_region_string(&state->region, attr->text);
     variable *entry = STEPC_NEW(&state->region, variable, 1);
-    if (entry && tensor.name && make_room(state))
-        tensor.data = allocate(bytes_of(&tensor));
+    bool has_room = entry && tensor.name && make_room(state);
+    tensor.data = has_room ? allocate(bytes_of(&tensor)) : NULL;
     if (!tensor.data)
         return stepc_fail(err, STEPC_ERR_MEMORY, "out of memory for variable '%s' %s", attr->text,
                           stepc_describe_shape(&attr->shape).text);
     stepc_init init = attr->init;
-    if (strcmp(tensor.name, STEPC_SEED_VARIABLE) == 0)
+    if (strcmp(attr->text, STEPC_SEED_VARIABLE) == 0)
         init.scale = (double)((state->seed ^ state->seed >> 53) & ((UINT64_C(1) << 53) - 1));
     stepc_initialise(&tensor, init, state->seed);
     *entry = (variable){.tensor = tensor, .own_memory = tensor.data};

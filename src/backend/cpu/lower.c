@@ -46,7 +46,7 @@ static void lower_effect(lowering *self, const stepc_node *node, const stepc_vie
         /* The value is a term of its own, so all reads of old values can precede all writes. */
         stepc_order order = stepc_order_of(&in->shape, &in->strides);
         stepc_view value = stepc_make_own(b, &in[1], order);
-        stepc_term *assign = stepc_add_term(b, STEPC_TERM_ASSIGN, in->term->dtype, count);
+        stepc_term *assign = stepc_add_term(b, STEPC_TERM_ASSIGN, node->in[0]->dtype, count);
         assign->target = in->term;
         stepc_add_operand(assign, &value, order);
     } else {

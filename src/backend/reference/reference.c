@@ -93,11 +93,12 @@ static void evaluate(const interpreter *self, const stepc_node *node)
         node->op->evaluate(&e);
         return;
     }
-    for (int64_t at = 0; at < e.out->count; at++) {
-        double x[STEPC_MAX_OPERANDS];
+    const stepc_array *result = &self->arrays[node->out->id];
+    for (int64_t at = 0; at < result->count; at++) {
+        double x[STEPC_MAX_OPERANDS] = {0};
         for (int i = 0; i < node->operand_count; i++)
             x[i] = e.in[i].data[at];
-        e.out->data[at] = node->op->scalar(node, x);
+        result->data[at] = node->op->scalar(node, x);
     }
 }
 
