@@ -7,6 +7,7 @@
 
 #include "base/common.h"
 #include "data/decode.h"
+#include "runtime/machine.h"
 
 typedef struct {
     const stepc_loader *loader;
@@ -25,9 +26,13 @@ size_t stepc_batch_image_bytes(stepc_extent size)
 stepc_status stepc_batch_create(stepc_batch *batch, int64_t capacity, stepc_extent size,
                                 stepc_error *err)
 {
-    *batch = (stepc_batch){.images = calloc((size_t)capacity, stepc_batch_image_bytes(size)),
-                           .labels = calloc((size_t)capacity, sizeof *batch->labels),
-                           .capacity = capacity};
+    *batch = (stepc_batch){.capacity = capacity};
+    /* The system would grant more than it has, and kill the process when it is used. */
+    size_t image_bytes = stepc_batch_image_bytes(size);
+    if (capacity <= stepc_machine_available_memory() / (int64_t)image_bytes) {
+        batch->images = calloc((size_t)capacity, image_bytes);
+        batch->labels = calloc((size_t)capacity, sizeof *batch->labels);
+    }
     if (!batch->images || !batch->labels)
         return stepc_fail(err, STEPC_ERR_MEMORY, "out of memory for a batch of %" PRId64 " images",
                           capacity);

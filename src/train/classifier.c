@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "base/common.h"
-#include "runtime/machine.h"
 #include "stepc/nn.h"
 #include "stepc/optim.h"
 #include "train/progress.h"
@@ -139,31 +138,16 @@ stepc_status stepc_classifier_set_epoch_length(stepc_classifier *classifier, int
                            round(settings->warmup_epochs * (double)steps), err);
 }
 
-static stepc_status reserve_arena(stepc_step *step, int64_t batch, double *bytes, stepc_error *err)
-{
-    if (batch == 0)
-        return STEPC_OK;
-    STEPC_TRY(stepc_step_reserve(step, batch, err));
-    *bytes += (double)stepc_step_report(step)->arena_bytes;
-    return STEPC_OK;
-}
-
 static stepc_status reserve(stepc_classifier *classifier, int64_t training_batch,
                             int64_t evaluation_batch, stepc_error *err)
 {
-    stepc_extent size = classifier->origin.config.preprocessing.size;
-    int64_t batch = training_batch > evaluation_batch ? training_batch : evaluation_batch;
-    /* Memory counts as free until it is touched, so parts that each fit may not fit together. */
-    double available = (double)stepc_machine_available_memory();
-    double needed = (double)batch * (double)stepc_batch_image_bytes(size);
-    STEPC_TRY(reserve_arena(classifier->training, training_batch, &needed, err));
-    STEPC_TRY(reserve_arena(classifier->evaluation, evaluation_batch, &needed, err));
-    if (needed > available)
-        return stepc_fail(err, STEPC_ERR_MEMORY,
-                          "a batch of %" PRId64
-                          " needs %.2f GB of memory, but only %.2f GB is available",
-                          batch, needed / 1e9, available / 1e9);
-    return stepc_batch_create(&classifier->batch, batch, size, err);
+    if (training_batch > 0)
+        STEPC_TRY(stepc_step_reserve(classifier->training, training_batch, err));
+    if (evaluation_batch > 0)
+        STEPC_TRY(stepc_step_reserve(classifier->evaluation, evaluation_batch, err));
+    return stepc_batch_create(&classifier->batch,
+                              training_batch > evaluation_batch ? training_batch : evaluation_batch,
+                              classifier->origin.config.preprocessing.size, err);
 }
 
 stepc_status stepc_classifier_reserve(stepc_classifier *classifier, int64_t training_batch,

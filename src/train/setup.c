@@ -42,12 +42,10 @@ static stepc_status reserve_memory(stepc_training *job, stepc_error *err)
     job->order = calloc((size_t)job->data.train.count, sizeof *job->order);
     if (!job->order)
         return stepc_fail(err, STEPC_ERR_MEMORY, "out of memory for the order of the samples");
-    /* The size asked for must fit even if the data is smaller, so that flags which pass on a
-     * sample of a data set also pass on all of it. */
-    int64_t training = job->classifier.settings->batch_size;
-    training = job->batching.last_size > training ? job->batching.last_size : training;
+    stepc_batching batching = job->batching;
+    int64_t training = batching.last_size > batching.size ? batching.last_size : batching.size;
     /* Evaluation has its own arena. Half the batch keeps it a small part of the peak. */
-    int64_t evaluation = (job->batching.size + 1) / 2;
+    int64_t evaluation = (batching.size + 1) / 2;
     evaluation = job->data.held_out.count < evaluation ? job->data.held_out.count : evaluation;
     return stepc_classifier_reserve(&job->classifier, training, evaluation, err);
 }
@@ -97,6 +95,8 @@ void stepc_training_announce(const stepc_training *job)
                config->preprocessing.size.height, settings->opt, settings->lr, settings->epochs,
                batching.steps, batching.size, report->instruction_set, report->threads,
                report->threads == 1 ? "" : "s", report->compile_seconds);
+    if (batching.size < settings->batch_size)
+        stepc_note("the training images do not fill a batch of %" PRId64, settings->batch_size);
     if (batching.last_size > batching.size)
         stepc_note("batch norm cannot train on a lone sample, so the one left over joins the last "
                    "batch, which has %" PRId64,

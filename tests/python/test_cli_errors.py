@@ -65,7 +65,7 @@ NO_COMPILER = {"CC": "no-such-compiler", "STEPC_CACHE": "empty-cache"}
         ({"pretrained": "run", "model": "resnet18"}, 2, "trained a resnet8, not a resnet18"),
         ({"model": "convnext_atto"}, 2, "larger --img-size than 12x12"),
         ({"model": "resnet18", "batch_size": 1}, 2, "at least 2 images"),
-        ({"batch_size": 10**10}, 1, "--batch-size"),
+        ({"batch_size": 1000, "img_size": 8192, "model": "resnet50"}, 1, "--batch-size"),
         ({"environment": NO_COMPILER}, 1, "no-such-compiler"),
     ],
 )
@@ -75,6 +75,10 @@ def test_training_fails_before_it_writes(here, flags, status, fragment):
     assert cli.contents(here / "run") == before
     cli.refusal(status, "train", out="new", **TRAIN | flags)
     assert not (here / "new").exists()
+
+
+def test_bench_refuses_a_batch_too_large():
+    assert "memory" in cli.refusal(1, "bench", model="resnet8", img_size=12, batch_size=10**10)
 
 
 def test_an_existing_run_or_file_is_refused(here):
