@@ -4,6 +4,9 @@
  * return NULL, and stepc_graph_status or stepc_compile hands the error over. A NULL graph, which
  * is what stepc_graph_create returns without memory, behaves as a failed one.
  *
+ * Inputs, variables and random draws are numbered as they are built. C evaluates arguments in any
+ * order, so build each of them in a statement of its own.
+ *
  * Values belong to their graph and live as long as it does. Names are any UTF-8 text and are
  * copied. One thread at a time may build a graph. */
 #ifndef STEPC_GRAPH_H

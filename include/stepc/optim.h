@@ -1,8 +1,8 @@
 /* The usual optimizers, with torch.optim's arithmetic, for stepc_step_options.optimizer.
  *
  * The numbers in the options are the first values of hyperparameters, which stepc_state_set
- * changes between steps with no recompilation. Like any variable, one that the state already holds
- * keeps its value. With the default prefix the names are:
+ * changes between steps with no recompilation. Compiling again keeps a value that was set, unless
+ * the option itself has changed. With the default prefix the names are:
  *
  *   all     optimizer.rate, optimizer.weight_decay, optimizer.warmup_steps
  *   cosine  optimizer.total_steps, optimizer.final_rate
@@ -10,7 +10,8 @@
  *   AdamW   optimizer.beta1, optimizer.beta2, optimizer.epsilon
  *
  * Progress is kept in the int64 "optimizer.step", which counts updates, and for each parameter P
- * in "optimizer.momentum_buffer.P", or "optimizer.exp_avg.P" and "optimizer.exp_avg_sq.P".
+ * in "optimizer.momentum_buffer.P", or "optimizer.exp_avg.P" and "optimizer.exp_avg_sq.P". AdamW
+ * corrects its bias by a count of its own, "optimizer.averaged_steps", so it can follow SGD.
  * The float64 output "optimizer.current_rate" is the scheduled rate that the last run used. */
 #ifndef STEPC_OPTIM_H
 #define STEPC_OPTIM_H
@@ -51,7 +52,7 @@ typedef struct {
 
 typedef struct {
     stepc_update_options update; /* Weight decay shrinks the weights directly. 0 means none. */
-    double beta1, beta2;         /* 0 means 0.9 and 0.999. */
+    double beta1, beta2;         /* 0 means 0.9 and 0.999; stepc_state_set can make them 0. */
     double epsilon;              /* 0 means 1e-8. */
 } stepc_adamw_options;
 

@@ -30,7 +30,8 @@ stepc_state *stepc_state_create(uint64_t seed);
 void stepc_state_free(stepc_state *state);
 
 /* Creates and initialises those variables of `graph` that the state lacks; the others must agree
- * in type and shape. stepc_compile does this too: call it to load weights before compiling. */
+ * in type and shape. stepc_compile does this too: call it to load weights before compiling.
+ * Variables keep their values, but for a hyperparameter that is declared with a new first value. */
 stepc_status stepc_state_declare(stepc_state *state, const stepc_graph *graph, stepc_error *err);
 
 /* Variables are numbered in the order of their declaration. Views last as long as the state.

@@ -1,7 +1,7 @@
 /* Compiles a graph, with its gradients and its optimizer, into a step that runs at any batch size.
  *
  * Fill option structs with designated initialisers: zero is always the default, and later
- * releases add fields. */
+ * releases add fields, which keeps programs working once they are compiled again. */
 #ifndef STEPC_STEP_H
 #define STEPC_STEP_H
 
@@ -28,7 +28,8 @@ typedef struct {
 
 typedef struct {
     /* The float32 scalar to minimise, readable as the output "loss". Without it the step only
-     * runs the graph forward. A loss that is not finite fails the step and changes no variable. */
+     * runs the graph forward. A loss that is not finite fails the step and changes no variable.
+     * As in PyTorch, gradients are not checked: a NaN among them shows in the next loss. */
     stepc_value *loss;
     stepc_optimizer optimizer; /* Required with `loss`. */
     /* "cpu" (the default), or "reference": a slow interpreter that computes in float64 and rounds

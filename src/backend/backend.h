@@ -3,6 +3,7 @@
 #ifndef STEPC_BACKEND_BACKEND_H
 #define STEPC_BACKEND_BACKEND_H
 
+#include "backend/workspace.h"
 #include "graph/op.h"
 #include "runtime/check.h"
 #include "stepc/step.h"
@@ -12,7 +13,8 @@ typedef struct {
     const stepc_graph *graph;
     const stepc_tensor *const *variables; /* Addresses may change between runs; strides do not. */
     int threads;
-    stepc_report *report; /* The device fills in what only it knows. */
+    stepc_workspace *workspace; /* For the device to reserve; outputs lie in it. */
+    stepc_report *report;       /* The device fills in what only it knows. */
 } stepc_job;
 
 typedef struct {

@@ -38,8 +38,10 @@ static void build(stepc_graph *g, const stepc_trainable *trainables, size_t coun
     stepc_value *epsilon =
         stepc_cast(g, hyperparameter(g, "epsilon", options->epsilon, 1e-8, INFINITY), STEPC_F32);
 
-    stepc_value *correction1 = one_minus(g, stepc_pow(g, beta1, update.number));
-    stepc_value *correction2 = one_minus(g, stepc_pow(g, beta2, update.number));
+    stepc_value *number =
+        stepc_add(g, stepc_update_counter(g, "averaged_steps"), stepc_constant(g, 1));
+    stepc_value *correction1 = one_minus(g, stepc_pow(g, beta1, number));
+    stepc_value *correction2 = one_minus(g, stepc_pow(g, beta2, number));
     stepc_value *step_size = stepc_div(g, update.rate, correction1);
     stepc_value *unbias = stepc_div(g, stepc_constant(g, 1), stepc_sqrt(g, correction2));
     stepc_value *shrink = one_minus(g, stepc_mul(g, update.rate, update.weight_decay));

@@ -74,17 +74,19 @@ static void output_rate(stepc_graph *g, const char *prefix, stepc_value *rate)
     free(name);
 }
 
+stepc_value *stepc_update_counter(stepc_graph *g, const char *name)
+{
+    stepc_value *count =
+        stepc_variable(g, name, STEPC_ROLE_PROGRESS, STEPC_I64, STEPC_SCALAR, (stepc_init){0});
+    stepc_assign(g, count, stepc_add(g, count, stepc_constant(g, 1)));
+    return stepc_cast(g, count, STEPC_F64);
+}
+
 stepc_update stepc_update_begin(stepc_graph *g, const stepc_update_options *options)
 {
     const char *prefix = options->prefix ? options->prefix : "optimizer";
     stepc_push_scope(g, "%s", prefix);
-    stepc_value *step =
-        stepc_variable(g, "step", STEPC_ROLE_PROGRESS, STEPC_I64, STEPC_SCALAR, (stepc_init){0});
-    stepc_value *next = stepc_add(g, step, stepc_constant(g, 1));
-    stepc_assign(g, step, next);
-
-    stepc_update update = {.number = stepc_cast(g, next, STEPC_F64)};
-    update.rate = scheduled_rate(g, options, stepc_cast(g, step, STEPC_F64));
+    stepc_update update = {.rate = scheduled_rate(g, options, stepc_update_counter(g, "step"))};
     update.weight_decay =
         stepc_update_hyperparameter(g, "weight_decay", options->weight_decay, INFINITY);
     output_rate(g, prefix, update.rate);

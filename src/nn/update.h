@@ -9,10 +9,13 @@
 
 /* Float64 scalars. */
 typedef struct {
-    stepc_value *number; /* Of this update, counted from 1. */
-    stepc_value *rate;   /* After the schedule. */
+
+    stepc_value *rate; /* After the schedule. */
     stepc_value *weight_decay;
 } stepc_update;
+
+/* Declares and advances an int64 counter. The result is the float64 count of earlier updates. */
+stepc_value *stepc_update_counter(stepc_graph *g, const char *name);
 
 /* Opens the optimizer's scope, which the caller pops, and advances its step counter. */
 stepc_update stepc_update_begin(stepc_graph *g, const stepc_update_options *options);

@@ -21,6 +21,7 @@ enum {
 typedef struct variable {
     stepc_tensor tensor;
     void *own_memory; /* NULL once the caller has bound its own. */
+    double declared_value;
     struct variable *next_in_bucket;
 } variable;
 
@@ -179,7 +180,7 @@ static stepc_status create_variable(stepc_state *state, const stepc_attributes *
     if (strcmp(attr->text, STEPC_SEED_VARIABLE) == 0)
         init.scale = (double)((state->seed ^ state->seed >> 53) & ((UINT64_C(1) << 53) - 1));
     stepc_initialise(&tensor, init, state->seed);
-    *entry = (variable){.tensor = tensor, .own_memory = tensor.data};
+    *entry = (variable){.tensor = tensor, .own_memory = tensor.data, .declared_value = init.scale};
     append(state, entry);
     return STEPC_OK;
 }
@@ -214,15 +215,31 @@ static stepc_status check_declarations(const stepc_state *state, const stepc_gra
     return STEPC_OK;
 }
 
+/* Compiling with another rate must not silently keep the old one. */
+static void redeclare(variable *entry, stepc_init init)
+{
+    if (entry->tensor.role != STEPC_ROLE_HYPERPARAMETER || init.kind != STEPC_INIT_CONSTANT ||
+        init.scale == entry->declared_value)
+        return;
+    entry->declared_value = init.scale;
+    stepc_initialise(&entry->tensor, init, 0);
+}
+
 stepc_status stepc_state_declare(stepc_state *state, const stepc_graph *graph, stepc_error *err)
 {
     STEPC_TRY(stepc_graph_status(graph, err));
     if (!state)
         return stepc_fail(err, STEPC_ERR_MEMORY, "there is no state: out of memory creating it");
     STEPC_TRY(check_declarations(state, graph, err));
-    for (const stepc_node *node = graph->first; node; node = node->next)
-        if (node->op == &stepc_op_variable && !find(state, node->attr.text))
+    for (const stepc_node *node = graph->first; node; node = node->next) {
+        if (node->op != &stepc_op_variable)
+            continue;
+        variable *entry = find(state, node->attr.text);
+        if (entry)
+            redeclare(entry, node->attr.init);
+        else
             STEPC_TRY(create_variable(state, &node->attr, err));
+    }
     return STEPC_OK;
 }
 

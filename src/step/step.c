@@ -29,6 +29,7 @@ struct stepc_step {
     stepc_tensor *compiled_layouts; /* The same, as they were at compile time. */
     const stepc_backend *backend;
     void *program;
+    stepc_workspace workspace;
     stepc_report report;
     int64_t reserved_batch; /* 0 if none is. */
     bool has_results;
@@ -89,6 +90,7 @@ static stepc_status compile(stepc_step *step, const stepc_graph *graph, stepc_st
     stepc_job job = {.graph = step->graph,
                      .variables = step->tensors,
                      .threads = options->threads ? options->threads : stepc_default_threads(),
+                     .workspace = &step->workspace,
                      .report = &step->report};
     return step->backend->compile(&job, &step->program, err);
 }
@@ -117,6 +119,7 @@ void stepc_step_free(stepc_step *step)
         return;
     if (step->program)
         step->backend->release(step->program);
+    stepc_workspace_free(&step->workspace);
     stepc_graph_free(step->graph);
     free(step);
 }
@@ -147,10 +150,17 @@ static stepc_status check_arguments(const stepc_step *step, const void *const *i
     if (input_count != step->inputs.count)
         return stepc_fail(err, STEPC_ERR_INPUT, "the step has %zu inputs but was given %zu",
                           step->inputs.count, input_count);
-    for (size_t i = 0; i < input_count; i++)
+    for (size_t i = 0; i < input_count; i++) {
+        const char *name = step->inputs.nodes[i]->attr.text;
         if (!inputs || !inputs[i])
-            return stepc_fail(err, STEPC_ERR_INPUT, "input '%s' is NULL",
-                              step->inputs.nodes[i]->attr.text);
+            return stepc_fail(err, STEPC_ERR_INPUT, "input '%s' is NULL", name);
+        if ((uintptr_t)inputs[i] - (uintptr_t)step->workspace.data <
+            (uintptr_t)step->workspace.bytes)
+            return stepc_fail(err, STEPC_ERR_INPUT,
+                              "input '%s' is an output of this step, which the run would "
+                              "overwrite; copy it first",
+                              name);
+    }
     for (size_t i = 0; i < step->variables.count; i++) {
         const stepc_tensor *tensor = step->tensors[i];
         if (memcmp(tensor->strides, step->compiled_layouts[i].strides, sizeof tensor->strides) != 0)
@@ -179,8 +189,11 @@ static stepc_status report_failed_check(const stepc_step *step, stepc_failed_che
 stepc_status stepc_step_run(stepc_step *step, int64_t batch, const void *const *inputs,
                             size_t input_count, stepc_error *err)
 {
-    STEPC_TRY(stepc_step_reserve(step, batch, err));
+    if (!step)
+        return stepc_fail(err, STEPC_ERR_INPUT, "the step is NULL");
+    step->has_results = false;
     STEPC_TRY(check_arguments(step, inputs, input_count, err));
+    STEPC_TRY(stepc_step_reserve(step, batch, err));
     stepc_failed_check failure;
     if (!step->backend->run(step->program, inputs, &failure))
         return report_failed_check(step, failure, err);

@@ -3,7 +3,6 @@
 
 #include "backend/cpu/module.h"
 #include "backend/cpu/profile.h"
-#include "backend/workspace.h"
 
 typedef struct {
     stepc_job job;
@@ -13,7 +12,6 @@ typedef struct {
     stepc_tile_function *const *functions;
     stepc_pool *pool;
     stepc_executor *executor;
-    stepc_workspace arena;
     size_t variable_count;
     void **variables;
     stepc_profile profile;
@@ -89,7 +87,7 @@ static stepc_status reserve(void *program, int64_t batch, stepc_error *err)
 {
     cpu_step *self = program;
     int64_t bytes = stepc_executor_bind(self->executor, batch);
-    STEPC_TRY(stepc_workspace_reserve(&self->arena, bytes, batch, err));
+    STEPC_TRY(stepc_workspace_reserve(self->job.workspace, bytes, batch, err));
     stepc_report *report = self->job.report;
     report->arena_bytes = bytes;
     report->flops = 0;
@@ -105,13 +103,14 @@ static bool run(void *program, const void *const *inputs, stepc_failed_check *fa
         self->variables[i] = self->job.variables[i]->data;
     self->profile.last_time = stepc_seconds();
     return stepc_executor_run(self->executor,
-                              &(stepc_memory){self->arena.data, inputs, self->variables}, failure);
+                              &(stepc_memory){self->job.workspace->data, inputs, self->variables},
+                              failure);
 }
 
 static const void *output(const void *program, size_t index)
 {
     const cpu_step *self = program;
-    return self->arena.data + stepc_executor_output_offset(self->executor, index);
+    return self->job.workspace->data + stepc_executor_output_offset(self->executor, index);
 }
 
 static void release(void *program)
@@ -123,7 +122,6 @@ static void release(void *program)
     stepc_pool_free(self->pool);
     stepc_module_free(self->module);
     stepc_program_free(&self->program);
-    stepc_workspace_free(&self->arena);
     free(self->variables);
     free(self->profile.fastest);
     free(self);

@@ -9,6 +9,10 @@
 #include "backend/cpu/breaks.h"
 #include "backend/cpu/stream.h"
 
+enum {
+    LONGEST_FLOAT32_ROW = 4096
+}; /* Longer sums would lose digits in float32. */
+
 typedef struct {
     stepc_frame frame;
     int lanes;
@@ -160,8 +164,16 @@ static void emit_store(emitter *e, stepc_term *destination, int value, bool per_
                        value);
 }
 
+static bool sums_long_rows(const stepc_term *term)
+{
+    return term->kind == STEPC_TERM_ROW_REDUCTION && term->reduction == STEPC_REDUCE_SUM &&
+           (!stepc_dim_is_fixed(term->length) || term->length.coefficient > LONGEST_FLOAT32_ROW);
+}
+
 static const char *reduction_name(const stepc_term *term)
 {
+    if (sums_long_rows(term))
+        return "long_sum";
     static const char *const names[] = {
         [STEPC_REDUCE_SUM] = "sum", [STEPC_REDUCE_MAX] = "max", [STEPC_REDUCE_MOMENTS] = "moments"};
     return names[term->reduction];
@@ -174,7 +186,8 @@ static void emit_row_accumulation(emitter *e, stepc_term *term)
     const char *how = reduction_name(term);
     int name = term->emitted_name = ++e->name_count;
     term->emitted_scope = e->row_scope;
-    stepc_text_add(&e->frame.row, "        f32v a%d = start_row_%s();\n", name, how);
+    stepc_text_add(&e->frame.row, "        %s a%d = start_row_%s();\n",
+                   sums_long_rows(term) ? "f64v" : "f32v", name, how);
     stepc_text_add(&e->loop, "            a%d = row_%s(a%d, v%d, m);\n", name, how, name, value);
 }
 

@@ -5,13 +5,11 @@
 
 #include "backend/backend.h"
 #include "backend/elements.h"
-#include "backend/workspace.h"
 
 typedef struct {
     stepc_job job;
     int64_t batch;
     stepc_region region;
-    stepc_workspace workspace;
     stepc_array *arrays;            /* By value. */
     const stepc_tensor **variables; /* By value. */
     void **outputs;
@@ -50,7 +48,7 @@ static stepc_array take_array(const interpreter *self, const stepc_value *value,
     for (int i = 0; i < array.rank; i++)
         array.sizes[i] = stepc_dim_at(value->shape.dims[i], self->batch);
     if (places)
-        array.data = (double *)(self->workspace.data + *used);
+        array.data = (double *)(self->job.workspace->data + *used);
     int64_t bytes = 0;
     if (*used < 0 || array.count < 0 || __builtin_mul_overflow(array.count, 8, &bytes) ||
         __builtin_add_overflow(*used, bytes, used))
@@ -75,7 +73,7 @@ static stepc_status reserve(void *program, int64_t batch, stepc_error *err)
 {
     interpreter *self = program;
     self->batch = batch;
-    STEPC_TRY(stepc_workspace_reserve(&self->workspace, lay_out(self, false), batch, err));
+    STEPC_TRY(stepc_workspace_reserve(self->job.workspace, lay_out(self, false), batch, err));
     self->job.report->arena_bytes = lay_out(self, true);
     return STEPC_OK;
 }
@@ -97,7 +95,7 @@ static void evaluate(const interpreter *self, const stepc_node *node)
     for (int64_t at = 0; at < result->count; at++) {
         double x[STEPC_MAX_OPERANDS] = {0};
         for (int i = 0; i < node->operand_count; i++)
-            x[i] = e.in[i].data[at];
+            x[i] = self->arrays[node->in[i]->id].data[at];
         result->data[at] = node->op->scalar(node, x);
     }
 }
@@ -173,7 +171,6 @@ static void release(void *program)
     interpreter *self = program;
     if (!self)
         return;
-    stepc_workspace_free(&self->workspace);
     stepc_region_free(&self->region);
     free(self);
 }

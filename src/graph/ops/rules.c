@@ -109,9 +109,10 @@ bool stepc_resolve_axes(stepc_graph *g, const char *name, const stepc_value *x, 
 
 stepc_value *stepc_as_float32(stepc_graph *g, const char *name, stepc_value *x)
 {
-    if (stepc_dtype_of(x) == STEPC_F64)
+    if (stepc_dtype_of(x) != STEPC_F32)
         return stepc_graph_fail(g, STEPC_ERR_UNSUPPORTED,
-                                "%s works on float32, not float64: cast its operand", name);
+                                "%s works on float32, not %s: cast its operand", name,
+                                stepc_dtype_name(x->dtype));
     return stepc_cast(g, x, STEPC_F32);
 }
 

@@ -92,7 +92,7 @@ static inline stepc_value *stepc_zero_where(stepc_graph *g, stepc_value *conditi
 bool stepc_resolve_axes(stepc_graph *g, const char *name, const stepc_value *x, stepc_axes axes,
                         stepc_axis_set *set);
 
-/* Takes integers and booleans as float32, and refuses float64. */
+/* Refuses other types, and settles that of a constant. */
 stepc_value *stepc_as_float32(stepc_graph *g, const char *name, stepc_value *x);
 
 stepc_value *stepc_sum_over(stepc_graph *g, stepc_value *x, stepc_axis_set axes);

@@ -45,6 +45,10 @@ INLINE f32v row_max(f32v largest, f32v x, int m)
 FINISH_ROW(sum)
 FINISH_ROW(max)
 
+#define start_row_long_sum() splat_f64(0)
+#define row_long_sum(total, x, m) ((total) + to_f64(row_sum(splat_f32(0), x, m)))
+#define finish_row_long_sum(total) finish_row_sum(to_f32(total))
+
 OUT_OF_LINE f32 *fill_columns(const stepc_tile *tile, f32 *row, f32 value)
 {
     i64 c = tile->column_begin;

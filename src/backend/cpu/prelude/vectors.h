@@ -20,6 +20,14 @@ typedef i32v flagv; /* A boolean is a byte in memory, and all ones or all zeros 
 #define convert(vector, type) __builtin_convertvector(vector, type)
 #define truth(comparison) convert(comparison, flagv)
 
+/* GCC 12 crashes when it looks through a widening conversion for one lane, so hide the result. */
+#define widen(vector, type)                \
+    __extension__({                        \
+        type wide = convert(vector, type); \
+        __asm__("" : "+m"(wide));          \
+        wide;                              \
+    })
+
 #if LANES == 16
 #define LANE_NUMBERS ((i32v){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15})
 #elif LANES == 8
@@ -116,10 +124,10 @@ INLINE void store_f32(f32 *p, f32v v, int m)
 
 /* ---- Selection and conversion ---- */
 
-#define CHOICES(type, bits)                                            \
+#define CHOICES(type, bits, resize)                                    \
     INLINE type##v where_##type(flagv condition, type##v a, type##v b) \
     {                                                                  \
-        bits mask = convert(condition, bits);                          \
+        bits mask = resize(condition, bits);                           \
         return (type##v)((mask & (bits)a) | (~mask & (bits)b));        \
     }                                                                  \
     INLINE type##v maximum_##type(type##v a, type##v b)                \
@@ -131,9 +139,9 @@ INLINE void store_f32(f32 *p, f32v v, int m)
         return where_##type(truth(a < b) | truth(a != a), a, b);       \
     }
 
-CHOICES(f32, i32v)
-CHOICES(f64, i64v)
-CHOICES(i64, i64v)
+CHOICES(f32, i32v, convert)
+CHOICES(f64, i64v, widen)
+CHOICES(i64, i64v, widen)
 
 #define where_flag(condition, a, b) (((condition) & (a)) | (~(condition) & (b)))
 
@@ -143,6 +151,6 @@ CHOICES(i64, i64v)
 #define number_i64(x) (x)
 #define number_flag(x) ((x)&1)
 #define to_f32(x) convert(x, f32v)
-#define to_f64(x) convert(x, f64v)
-#define to_i64(x) convert(x, i64v)
+#define to_f64(x) widen(x, f64v)
+#define to_i64(x) widen(x, i64v)
 #define to_flag(x) truth((x) != 0)
