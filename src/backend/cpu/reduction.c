@@ -147,8 +147,10 @@ static void moments(stepc_term_builder *b, stepc_view dense, stepc_order order, 
         both->count = stepc_dim_product(both->count, stepc_fixed(2));
         return;
     }
-    results[0] = mean(b, dense, order, axes);
-    stepc_view deviation = combine(b, &stepc_op_sub, dense, results[0], order);
+    /* The second pass also recovers the digits that the first one's large sums lost. */
+    stepc_view rough = mean(b, dense, order, axes);
+    stepc_view deviation = combine(b, &stepc_op_sub, dense, rough, order);
+    results[0] = combine(b, &stepc_op_add, rough, mean(b, deviation, order, axes), order);
     results[1] = mean(b, combine(b, &stepc_op_mul, deviation, deviation, order), order, axes);
 }
 
