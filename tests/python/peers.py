@@ -5,6 +5,9 @@ import torch
 from timm.models.resnet import BasicBlock, downsample_conv
 from torch import nn
 
+# The tensors are small, and PyTorch's threads spin for long on a busy machine.
+torch.set_num_threads(1)
+
 
 class ResNet8(nn.Sequential):
     """timm has no ResNet of three stages, so this one is put together from its blocks."""

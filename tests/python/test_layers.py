@@ -75,10 +75,19 @@ def assert_same_gradients(outputs, parameters, tolerance):
     assert_close(outputs, expected, tolerance)
 
 
-def with_offset(graph, sizes):
-    """An input plus a parameter of zeros, whose gradient shows the input's. One on each side."""
-    x = graph.add(graph.input("x", (BATCH, *sizes)), graph.parameter("offset", sizes))
-    return x, torch.zeros(sizes, dtype=torch.float64, requires_grad=True)
+class ProbedInput:
+    """The input `data + noise * probe` on both sides, where `probe` is a parameter of zeros.
+
+    Its gradient shows the input's. Without the noise, batch norm would make it zero.
+    """
+
+    def __init__(self, graph, data):
+        sizes, noise = data.shape[1:], random_tensor(*data.shape, seed=2)
+        x, weights = (graph.input(name, (BATCH, *sizes)) for name in ("x", "noise"))
+        self.value = graph.add(x, graph.mul(weights, graph.parameter("probe", sizes)))
+        self.arrays = data.numpy(), noise.numpy()
+        self.probe = torch.zeros(sizes, dtype=torch.float64, requires_grad=True)
+        self.tensor = data + noise * self.probe
 
 
 @on_each_device
@@ -88,25 +97,24 @@ def test_module(case, device, tolerance):
     torch.manual_seed(0)
     peer = randomise_vectors(nn.ModuleDict({"m": create()})).double()
     graph, state = Graph(), State()
-    x, offset = with_offset(graph, sizes)
-    y = translate(graph, "m", peer.m, x)
+    x = ProbedInput(graph, random_tensor(5, *sizes))
+    y = translate(graph, "m", peer.m, x.value)
     graph.output("y", y)
 
-    data = random_tensor(5, *sizes)
     state.declare(graph)
     copy_to_state(peer, state)
-    expected = peer.m(data + offset)
+    expected = peer.m(x.tensor)
     upstream = random_tensor(*expected.shape, seed=1)
     (expected * upstream).sum().backward()
 
     weighted = graph.mul(y, graph.input("upstream", (BATCH, *upstream.shape[1:])))
     loss = graph.sum(weighted, range(upstream.ndim), False)
     step = Step(graph, state, loss=loss, optimizer=output_gradients, device=device)
-    outputs = step.run(data.numpy(), upstream.numpy())
+    outputs = step.run(*x.arrays, upstream.numpy())
     assert_close(outputs, {"y": expected.detach()}, tolerance)
-    assert_same_gradients(outputs, dict(peer.named_parameters(), offset=offset), tolerance)
+    assert_same_gradients(outputs, dict(peer.named_parameters(), probe=x.probe), tolerance)
     assert_close(state, arrays(peer), tolerance)
-    assert state.names(layers.MODEL_ROLES) == ["offset", *peer.state_dict()]
+    assert state.names(layers.MODEL_ROLES) == ["probe", *peer.state_dict()]
 
 
 @on_each_device
@@ -114,31 +122,33 @@ def test_module(case, device, tolerance):
 @pytest.mark.parametrize("smoothing", [0, 0.1, 1])
 def test_cross_entropy(classes, smoothing, device, tolerance):
     graph = Graph()
-    x, offset = with_offset(graph, (classes,))
-    loss = layers.cross_entropy(graph, x, graph.input("labels", (BATCH,), np.int64), smoothing)
+    x = ProbedInput(graph, 4 * random_tensor(7, classes))
+    loss = layers.cross_entropy(
+        graph, x.value, graph.input("labels", (BATCH,), np.int64), smoothing
+    )
     step = Step(graph, State(), loss=loss, optimizer=output_gradients, device=device)
 
-    logits, labels = 4 * random_tensor(7, classes), torch.arange(7) * 333 % classes
-    expected = F.cross_entropy(logits + offset, labels, label_smoothing=smoothing)
+    labels = torch.arange(7) * 333 % classes
+    expected = F.cross_entropy(x.tensor, labels, label_smoothing=smoothing)
     expected.backward()
-    outputs = step.run(logits.numpy(), labels.numpy())
+    outputs = step.run(*x.arrays, labels.numpy())
     assert step.loss == pytest.approx(expected.item(), rel=tolerance)
-    assert_same_gradients(outputs, {"offset": offset}, tolerance)
+    assert_same_gradients(outputs, {"probe": x.probe}, tolerance)
 
 
 @on_each_device
 def test_mean_squared_error(device, tolerance):
     graph = Graph()
-    x, offset = with_offset(graph, (3, 5))
-    loss = layers.mean_squared_error(graph, x, graph.input("target", (BATCH, 3, 5)))
+    x = ProbedInput(graph, random_tensor(4, 3, 5))
+    loss = layers.mean_squared_error(graph, x.value, graph.input("target", (BATCH, 3, 5)))
     step = Step(graph, State(), loss=loss, optimizer=output_gradients, device=device)
 
-    prediction, target = random_tensor(2, 4, 3, 5)
-    expected = F.mse_loss(prediction + offset, target)
+    target = random_tensor(4, 3, 5, seed=1)
+    expected = F.mse_loss(x.tensor, target)
     expected.backward()
-    outputs = step.run(prediction.numpy(), target.numpy())
+    outputs = step.run(*x.arrays, target.numpy())
     assert step.loss == pytest.approx(expected.item(), rel=tolerance)
-    assert_same_gradients(outputs, {"offset": offset}, tolerance)
+    assert_same_gradients(outputs, {"probe": x.probe}, tolerance)
 
 
 def test_default_initialisation_is_pytorchs():

@@ -18,7 +18,8 @@ RESNETS = [f"resnet{depth}" for depth in (8, 18, 34, 50, 101, 152)]
 CONVNEXTS = [f"convnext_{size}" for size in ("atto", "tiny", "small", "base", "large", "xlarge")]
 CLASSES = 10
 SMOOTHING = 0.1
-SGD = {"lr": 2.0, "momentum": 0.9, "weight_decay": 1e-4}  # A change far above float32's rounding.
+# The rate is absurd so that even the smallest change dwarfs the rounding of a float32 weight.
+SGD = {"lr": 256.0, "momentum": 0.9, "weight_decay": 1e-4}
 
 # One flipped ReLU moves a deep network's gradients by about 1e-2. Smooth networks have no excuse.
 TIGHT, DEEP_RELU = 1e-4, 5e-2
@@ -41,8 +42,14 @@ def compile_training(name, size, optimizer=None, device="cpu", threads=0, **opti
     return state, Step(graph, state, loss=loss, optimizer=optimizer, device=device, threads=threads)
 
 
-def create_peer(name, **options):
-    return randomise_vectors(create_model(name, num_classes=CLASSES, **options)).double()
+def create_peer(name, classes=CLASSES, **options):
+    """In float64, but for ConvNeXt: PyTorch's float64 depthwise convolution is very slow."""
+    peer = randomise_vectors(create_model(name, num_classes=classes, **options))
+    return peer if name in CONVNEXTS else peer.double()
+
+
+def forward(peer, images):
+    return peer(images.to(next(peer.parameters()).dtype))
 
 
 def random_batch(batch, size):
@@ -51,7 +58,6 @@ def random_batch(batch, size):
 
 def assert_same_step(peer, state, step, batch, size, tolerance):
     """Starts both sides from the peer's weights and compares what one SGD step changes."""
-    peer.float().double()
     copy_to_state(peer, state)
     for name in state.names(Role.PROGRESS):
         if ".momentum_buffer." in name:
@@ -61,7 +67,7 @@ def assert_same_step(peer, state, step, batch, size, tolerance):
     outputs = step.run(images.numpy(), labels.numpy())
 
     peer.zero_grad()
-    logits = peer(images)
+    logits = forward(peer, images)
     loss = F.cross_entropy(logits, labels, label_smoothing=SMOOTHING)
     loss.backward()
     torch.optim.SGD(peer.parameters(), **SGD).step()
@@ -167,7 +173,7 @@ def share_masks(peer, batch):
     draws = Step(graph, State(), device="reference").run(batch=batch)
     for (module, rate, _), draw in zip(masked, draws.values(), strict=True):
         mask = torch.from_numpy((draw >= rate) / (1 - rate))
-        module.forward = lambda x, mask=mask: x * mask
+        module.forward = lambda x, mask=mask: x * mask.to(x.dtype)
 
 
 @pytest.mark.parametrize("layer_scale", [True, False])
@@ -195,12 +201,12 @@ def test_resnet_with_drop_path():
 @pytest.mark.parametrize("classes", [CLASSES, 0])
 @pytest.mark.parametrize("name", ["resnet18", "convnext_atto"])
 def test_evaluation_matches_timm(name, classes):
-    peer = randomise_vectors(create_model(name, num_classes=classes, in_chans=1)).double().eval()
+    peer = create_peer(name, classes, in_chans=1).eval()
     state = State()
     step = Step(build(name, 45, channels=1, classes=classes, drop=0.5, drop_path=0.5)[0], state)
     copy_to_state(peer, state)
     images = random_tensor(3, 1, 45, 45)
-    assert_close(step.run(images.numpy()), {"logits": peer(images).detach()}, TIGHT)
+    assert_close(step.run(images.numpy()), {"logits": forward(peer, images).detach()}, TIGHT)
     assert_close(state, arrays(peer), 0)
 
 
