@@ -28,7 +28,9 @@ def is_tidy(source: Path, database: str) -> bool:
     flags = ["--quiet", "--extra-arg=-Wno-unknown-warning-option", "-p", database]
     result = subprocess.run([program, *flags, str(source)], capture_output=True, text=True)
     if result.returncode != 0:
-        print(result.stdout or result.stderr, flush=True)
+        # The analyser's path to a finding can run to hundreds of lines.
+        findings = [line for line in result.stdout.splitlines() if "error: " in line]
+        print("\n".join(findings) or result.stderr, flush=True)
     return result.returncode == 0
 
 
