@@ -27,6 +27,7 @@ static void test_layer_shapes(void **state)
         {"stride beyond the image", 3, 7, 6, 1, 3, 2, 5, 1, 0},
         {"groups", 2, 32, 48, 4, 6, 3, 1, 1, 1},
         {"depth multiplier", 1, 5, 10, 5, 6, 3, 1, 1, 1},
+        {"window that fits nowhere", 2, 4, 6, 1, 2, 3, 1, 1, 0},
         {"empty batch", 0, 4, 6, 1, 5, 3, 1, 1, 1},
     };
     for (size_t i = 0; i < STEPC_COUNT(cases); i++) {

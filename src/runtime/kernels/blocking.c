@@ -1,5 +1,6 @@
 #include "runtime/kernels/blocking.h"
 
+#include <math.h>
 #include <stddef.h>
 
 enum {
@@ -11,6 +12,9 @@ enum {
     MOST_ROWS = 1024,
     PACKING_FLOATS = 1 << 15, /* In one task. */
 };
+
+/* More tasks are not worth a cut that already costs this share of the time. */
+#define MOST_OVERHEAD 0.06
 
 /* Returns the offset of a new region of scratch, which starts on a cache line. */
 static int64_t reserve(int64_t *bytes, int64_t count, int64_t size)
@@ -75,7 +79,7 @@ static stepc_grid direct_tiles(const stepc_product *product, const stepc_caches 
 {
     int64_t level2 = cache_floats(caches->level2);
     /* Narrow tiles read A many times over, so a long reduction is cut rather than the columns. */
-    int64_t columns = stepc_greater(level2 / 2 / stepc_greater(reduction, 1), level2 / 640);
+    int64_t columns = stepc_greater(level2 / 2 / stepc_greater(reduction, 1), level2 / 1024);
     columns = stepc_lesser(columns, level2 / 4 / FEWEST_ROWS);
     stepc_grid tiles = {.columns =
                             stepc_cut_by_size(product->output.columns, COLUMN_UNIT, columns)};
@@ -83,6 +87,7 @@ static stepc_grid direct_tiles(const stepc_product *product, const stepc_caches 
     tiles.depth = stepc_cut_by_size(product->output.depth, row_unit(product),
                                     stepc_lesser(stepc_greater(rows, FEWEST_ROWS), MOST_ROWS));
 
+    /* Rows and columns give way in turn, so that tiles stay near square. */
     int64_t wanted = wanted_tasks(product);
     refine(&tiles.depth, stepc_divide_up(wanted, tiles.columns.count), 4 * FEWEST_ROWS);
     refine(&tiles.columns, stepc_divide_up(wanted, tiles.depth.count), 64);
@@ -121,7 +126,7 @@ static void plan_packing(stepc_direct_plan *plan, const stepc_product *product,
     /* Blocks are long in the direction in which B is contiguous. */
     bool runs_along_columns = b->column_stride <= b->depth_stride;
     plan->packing.columns =
-        stepc_cut_by_size(b->columns, STEPC_PANEL_COLUMNS, runs_along_columns ? 1024 / taps : 0);
+        stepc_cut_by_size(b->columns, STEPC_PANEL_COLUMNS, runs_along_columns ? 1024 / taps : 64);
     plan->packing.depth =
         stepc_cut_by_size(b->depth, STEPC_LINE_FLOATS,
                           PACKING_FLOATS / taps / stepc_cut_largest(&plan->packing.columns));
@@ -156,15 +161,15 @@ stepc_direct_plan stepc_plan_direct(const stepc_product *product, const stepc_ca
     return plan;
 }
 
-/* In place, A costs a cache line for each step of a tile. Wide tiles hide that, unless the stride
- * crowds those lines into a few sets. Few columns could not pay for transposing A. */
+/* In place, A costs a cache line for each step of a tile. Wide tiles hide that. Narrow ones are
+ * better off transposing A, if enough columns share the cost or its lines crowd into a few sets. */
 static bool reads_in_place(const stepc_product *product)
 {
     const stepc_patches *a = &product->a;
     if (stepc_patches_run_length(a) < STEPC_STRIP_ROWS)
         return false;
     bool is_crowded = a->pixel_stride * a->width.stride % 512 == 0;
-    return product->output.columns <= 32 || (STEPC_PANEL_COLUMNS >= 64 && !is_crowded);
+    return STEPC_PANEL_COLUMNS >= 64 || (product->output.columns <= 64 && !is_crowded);
 }
 
 static int64_t tile_rows(const stepc_transposed_plan *plan, const stepc_product *product)
@@ -172,17 +177,17 @@ static int64_t tile_rows(const stepc_transposed_plan *plan, const stepc_product 
     return stepc_matrix_taps(&product->output) * stepc_cut_largest(&plan->tiles.depth);
 }
 
-/* Halves the pieces of one of `count` cuts. Each piece of a cut brings an overhead, of costs[i] for
- * every `extent` multiplications, so the one chosen has the least. False if none can be halved. */
-static bool halve_cheapest(stepc_cut *const *cuts, const double *costs, int count)
+/* Halves the pieces of the cut whose overhead, its cost over the extent of a piece, is least.
+ * Returns false if every cut is at its finest or has more overhead than `most`. */
+static bool halve_cheapest(stepc_cut *const *cuts, const double *costs, int count, double most)
 {
     stepc_cut *cheapest = NULL;
-    double least = 0;
+    double least = most;
     for (int i = 0; i < count; i++) {
         if (cuts[i]->extent <= cuts[i]->count * cuts[i]->unit)
             continue;
         double overhead = costs[i] / (double)stepc_cut_largest(cuts[i]);
-        if (!cheapest || overhead < least) {
+        if (overhead < least) {
             cheapest = cuts[i];
             least = overhead;
         }
@@ -198,7 +203,7 @@ static void cut_transposed(stepc_transposed_plan *plan, const stepc_product *pro
                            const stepc_caches *caches)
 {
     const stepc_matrix *output = &product->output;
-    int64_t depth_unit = plan->reads_in_place ? 4 * STEPC_STRIP_ROWS : STEPC_LINE_FLOATS;
+    int64_t depth_unit = plan->reads_in_place ? 2 * STEPC_STRIP_ROWS : STEPC_LINE_FLOATS;
     if (product->a.merges_taps)
         depth_unit = output->depth;
     plan->tiles.depth =
@@ -207,16 +212,17 @@ static void cut_transposed(stepc_transposed_plan *plan, const stepc_product *pro
     plan->spans = (stepc_cut){stepc_patches_pixels(&product->a), 64, 1};
 
     stepc_cut *const cuts[] = {&plan->tiles.depth, &plan->tiles.columns, &plan->spans};
-    const double costs[] = {4 / (double)stepc_matrix_taps(output), plan->reads_in_place ? 2 : 5,
-                            24};
+    /* Measured, in multiply-adds for each element that is packed, read or merged. */
+    const double costs[] = {4 / (double)stepc_matrix_taps(output), plan->reads_in_place ? 2 : 8,
+                            20};
     int64_t limit = cache_floats(caches->level2) / 4;
     bool can_halve = true;
     while (can_halve && tile_rows(plan, product) * stepc_cut_largest(&plan->tiles.columns) > limit)
-        can_halve = halve_cheapest(cuts, costs, 2);
+        can_halve = halve_cheapest(cuts, costs, 2, INFINITY);
     int64_t wanted = wanted_tasks(product);
     can_halve = true;
     while (can_halve && stepc_grid_blocks(&plan->tiles) * plan->spans.count < wanted)
-        can_halve = halve_cheapest(cuts, costs, 3);
+        can_halve = halve_cheapest(cuts, costs, 3, MOST_OVERHEAD);
 }
 
 stepc_transposed_plan stepc_plan_transposed(const stepc_product *product,
@@ -248,7 +254,7 @@ stepc_transposed_plan stepc_plan_transposed(const stepc_product *product,
     plan.panels_at = reserve_floats(bytes, stepc_panels_floats(plan.chunk_pixels, columns));
     plan.ring_at = reserve_floats(bytes, STEPC_RING_ROWS * plan.ring_pitch);
     plan.pixels_at = reserve(bytes, plan.chunk_pixels, sizeof(stepc_pixel));
-    plan.lookahead_at = reserve(bytes, plan.lookahead_lines, sizeof(const float *));
+    plan.lookahead_at = reserve(bytes, plan.lookahead_lines, sizeof(uint64_t));
 
     plan.needs.tasks =
         stepc_product_instances(product) * stepc_grid_blocks(&plan.tiles) * plan.spans.count;

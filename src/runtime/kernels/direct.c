@@ -70,13 +70,13 @@ static int64_t outputs_before(const phase_axis *axis, int64_t output)
 /* How many of the phase's pixels come before a row of the whole output. */
 static int64_t pixels_before(const phase *ph, const stepc_patches *whole, int64_t row)
 {
-    stepc_pixel pixel = stepc_pixel_at(whole, row);
+    stepc_cursor pixel = stepc_cursor_at(whole, row);
     int64_t lines = pixel.image * ph->a.height.output + outputs_before(&ph->y, pixel.y);
     bool is_on_line = pixel.y % ph->y.spacing == ph->y.first_output;
     return lines * ph->a.width.output + (is_on_line ? outputs_before(&ph->x, pixel.x) : 0);
 }
 
-static int64_t output_row(const phase *ph, const stepc_patches *whole, const stepc_pixel *pixel)
+static int64_t output_row(const phase *ph, const stepc_patches *whole, const stepc_cursor *pixel)
 {
     int64_t y = ph->y.first_output + pixel->y * ph->y.spacing;
     int64_t x = ph->x.first_output + pixel->x * ph->x.spacing;
@@ -92,54 +92,51 @@ static void multiply_waiting_strip(tile *t, const stepc_lookahead *lookahead)
     stepc_strip_multiply(waiting, &t->b);
 }
 
-/* Returns false if the whole segment lies in the padding. */
-static bool read_segment(const stepc_patches *a, stepc_patch_source *source,
-                         const stepc_pixel pixels[STEPC_STRIP_ROWS], const stepc_run *run,
-                         stepc_segment *segment)
+/* Takes the next `rows` pixels and finds their outputs. Spare rows repeat the first pixel. */
+static void take_pixels(const tile *t, const phase *ph, stepc_cursor *cursor, int64_t rows,
+                        stepc_pixel *pixels, float **outputs)
 {
-    bool has_values = false;
-    for (int r = 0; r < STEPC_STRIP_ROWS; r++) {
-        segment->rows[r] = stepc_patches_read(a, source, &pixels[r], run);
-        has_values |= segment->rows[r] != source->zeros;
+    int64_t r = 0, step = ph->x.spacing * t->pitch;
+    while (r < rows) {
+        int64_t row = output_row(ph, &t->job->product->a, cursor) - t->block.depth_begin;
+        int64_t end = r + stepc_cursor_take(&ph->a, cursor, pixels + r, rows - r);
+        for (int64_t offset = row * t->pitch; r < end; r++, offset += step)
+            outputs[r] = t->output + offset;
     }
-    segment->length = run->length;
-    return has_values;
+    for (; r < STEPC_STRIP_ROWS; r++) {
+        pixels[r] = pixels[0];
+        outputs[r] = NULL;
+    }
 }
 
 /* Prepares the strip of the next `rows` pixels, and multiplies the one before it. */
-static void add_strip(tile *t, const phase *ph, const run_list *list, stepc_pixel *next,
+static void add_strip(tile *t, const phase *ph, const run_list *list, stepc_cursor *cursor,
                       int64_t rows)
 {
-    const stepc_product *product = t->job->product;
     int64_t side = t->strip_count & 1;
     stepc_strip *strip = &t->strips[side];
-    const float *lines[STEPC_STRIP_LINES];
-    stepc_lookahead lookahead = {.lines = lines, .capacity = STEPC_STRIP_LINES};
-
     stepc_pixel pixels[STEPC_STRIP_ROWS];
-    for (int r = 0; r < STEPC_STRIP_ROWS; r++) {
-        pixels[r] = *next;
-        int64_t row = output_row(ph, &product->a, next) - t->block.depth_begin;
-        strip->outputs[r] = r < rows ? t->output + row * t->pitch : NULL;
-        if (r + 1 < rows || rows == STEPC_STRIP_ROWS) /* Spare rows repeat the last pixel. */
-            stepc_pixel_advance(&ph->a, next);
-    }
+    take_pixels(t, ph, cursor, rows, pixels, strip->outputs);
 
+    uint64_t lines[STEPC_STRIP_LINES];
+    stepc_lookahead lookahead = {.lines = lines, .capacity = STEPC_STRIP_LINES};
     t->source.staging = t->staging + side * t->job->plan.staging_floats;
     stepc_segment *segment = t->segments[side];
     for (int64_t i = 0; i < list->count; i++) {
-        if (!read_segment(&ph->a, &t->source, pixels, &list->runs[i], segment))
+        const stepc_run *run = &list->runs[i];
+        if (!stepc_patches_read(&ph->a, &t->source, pixels, STEPC_STRIP_ROWS, run, segment->rows))
             continue;
         segment->panel_row = list->panel_rows[i];
-        for (int r = 0; list->needs_prefetch[i] && r < STEPC_STRIP_ROWS; r++)
-            stepc_lookahead_add(&lookahead, segment->rows[r], segment->length);
+        segment->length = run->length;
+        if (list->needs_prefetch[i])
+            stepc_lookahead_add(&lookahead, segment->rows, rows, run->length);
         segment++;
     }
     strip->segments = t->segments[side];
     strip->segment_count = segment - strip->segments;
     strip->accumulates = !list->is_first;
-    for (int r = 0; list->is_first && !product->discards_output && r < rows; r++)
-        stepc_lookahead_add(&lookahead, strip->outputs[r], t->b.columns);
+    if (list->is_first && !t->job->product->discards_output)
+        stepc_lookahead_add(&lookahead, (const float *const *)strip->outputs, rows, t->b.columns);
 
     multiply_waiting_strip(t, &lookahead);
     t->strip_count++;
@@ -171,23 +168,43 @@ static void multiply_phase(tile *t, const phase *ph)
     int64_t begin = pixels_before(ph, &t->job->product->a, t->block.depth_begin);
     int64_t end = pixels_before(ph, &t->job->product->a, t->block.depth_end);
     int64_t runs = ph->a.height.taps * stepc_patches_runs_across(&ph->a);
-    int64_t pieces = runs > 0 ? plan->run_pieces.count : 1;
-    /* With no runs, one pass still has to write zeros. */
-    for (int64_t first = 0; first == 0 || first < runs; first += plan->block_runs) {
-        for (int64_t piece = 0; piece < pieces; piece++) {
+    for (int64_t first = 0; first < runs; first += plan->block_runs) {
+        for (int64_t piece = 0; piece < plan->run_pieces.count; piece++) {
             run_list list;
             list_runs(&list, t->job, ph, first, stepc_lesser(first + plan->block_runs, runs),
                       piece);
-            stepc_pixel pixel = stepc_pixel_at(&ph->a, begin);
+            stepc_cursor cursor = stepc_cursor_at(&ph->a, begin);
             for (int64_t row = begin; row < end; row += STEPC_STRIP_ROWS)
-                add_strip(t, ph, &list, &pixel, stepc_lesser(end - row, STEPC_STRIP_ROWS));
+                add_strip(t, ph, &list, &cursor, stepc_lesser(end - row, STEPC_STRIP_ROWS));
         }
     }
+}
+
+static bool has_phase_without_taps(const stepc_window_axis *window, int64_t spacing)
+{
+    for (int64_t first = 0; first < stepc_lesser(spacing, window->output); first++) {
+        stepc_window_axis narrowed = *window;
+        select_phase(&narrowed, spacing, first);
+        if (narrowed.taps == 0)
+            return true;
+    }
+    return false;
+}
+
+static void clear_tile(const tile *t)
+{
+    int64_t rows = t->block.depth_end - t->block.depth_begin;
+    int64_t rows_at_once = t->pitch == t->b.columns ? rows : 1;
+    for (int64_t row = 0; row < rows; row += rows_at_once)
+        memset(t->output + row * t->pitch, 0, rows_at_once * t->b.columns * sizeof(float));
 }
 
 static void multiply_tile(tile *t)
 {
     const stepc_product *product = t->job->product;
+    if (has_phase_without_taps(&product->a.height, product->spacing[0]) ||
+        has_phase_without_taps(&product->a.width, product->spacing[1]))
+        clear_tile(t);
     for (int64_t y = 0; y < stepc_lesser(product->spacing[0], product->a.height.output); y++) {
         for (int64_t x = 0; x < stepc_lesser(product->spacing[1], product->a.width.output); x++) {
             phase ph = {.a = product->a};
@@ -196,7 +213,7 @@ static void multiply_tile(tile *t)
             multiply_phase(t, &ph);
         }
     }
-    const float *none[1];
+    uint64_t none[1];
     multiply_waiting_strip(t, &(stepc_lookahead){.lines = none});
 }
 

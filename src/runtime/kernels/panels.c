@@ -8,7 +8,6 @@
 enum {
     AXES = 3,
     BATCH_ROWS = 512,
-    PREFETCH_FLOATS = 64,
 };
 
 typedef struct {

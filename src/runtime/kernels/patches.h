@@ -15,11 +15,18 @@ typedef struct {
     bool merges_taps;
 } stepc_patches;
 
-/* An output pixel, and the input position of its first tap. */
+/* Where an output pixel's first tap lies in the input. */
+typedef struct {
+    int64_t top, left, offset;
+    bool is_plain; /* Every run of the pixel can be read straight from the image. */
+} stepc_pixel;
+
+/* Goes through the output pixels in order. */
 typedef struct {
     int64_t image, y, x;
     int64_t top, left, offset;
-} stepc_pixel;
+    int64_t plain_left_end; /* On this line, plain pixels have `left` from 0 to before this. */
+} stepc_cursor;
 
 /* A stretch of every row: its distance from the first tap, and how many floats it has. */
 typedef struct {
@@ -55,37 +62,29 @@ static inline bool stepc_patches_need_staging(const stepc_patches *patches)
     return patches->merges_taps || patches->depth_stride != 1;
 }
 
-static inline void stepc_pixel_place(const stepc_patches *patches, stepc_pixel *pixel)
-{
-    pixel->top = pixel->y * patches->height.stride - patches->height.padding;
-    pixel->left = pixel->x * patches->width.stride - patches->width.padding;
-    int64_t row = pixel->image * patches->height.input + pixel->top;
-    pixel->offset = (row * patches->width.input + pixel->left) * patches->pixel_stride;
-}
+#define stepc_cursor_at STEPC_PER_SET(stepc_cursor_at)
+#define stepc_cursor_next_line STEPC_PER_SET(stepc_cursor_next_line)
+#define stepc_patches_read_edge STEPC_PER_SET(stepc_patches_read_edge)
 
-static inline stepc_pixel stepc_pixel_at(const stepc_patches *patches, int64_t index)
-{
-    int64_t row = index / patches->width.output;
-    stepc_pixel pixel = {.image = row / patches->height.output,
-                         .y = row % patches->height.output,
-                         .x = index % patches->width.output};
-    stepc_pixel_place(patches, &pixel);
-    return pixel;
-}
+stepc_cursor stepc_cursor_at(const stepc_patches *patches, int64_t index);
+void stepc_cursor_next_line(const stepc_patches *patches, stepc_cursor *cursor);
 
-static inline void stepc_pixel_advance(const stepc_patches *patches, stepc_pixel *pixel)
+/* Lists up to `most` pixels, but stops at the end of the line. Returns how many. */
+static inline int64_t stepc_cursor_take(const stepc_patches *patches, stepc_cursor *cursor,
+                                        stepc_pixel *pixels, int64_t most)
 {
-    if (++pixel->x < patches->width.output) {
-        pixel->left += patches->width.stride;
-        pixel->offset += patches->width.stride * patches->pixel_stride;
-        return;
-    }
-    pixel->x = 0;
-    if (++pixel->y == patches->height.output) {
-        pixel->y = 0;
-        pixel->image++;
-    }
-    stepc_pixel_place(patches, pixel);
+    int64_t count = stepc_lesser(most, patches->width.output - cursor->x);
+    int64_t stride = patches->width.stride, step = stride * patches->pixel_stride;
+    int64_t top = cursor->top, left = cursor->left, offset = cursor->offset;
+    uint64_t plain_end = cursor->plain_left_end;
+    for (int64_t i = 0; i < count; i++, left += stride, offset += step)
+        pixels[i] = (stepc_pixel){top, left, offset, (uint64_t)left < plain_end};
+    cursor->left = left;
+    cursor->offset = offset;
+    cursor->x += count;
+    if (cursor->x == patches->width.output)
+        stepc_cursor_next_line(patches, cursor);
+    return count;
 }
 
 /* Floats `begin` to `end` of the run that starts at a tap. Merged runs are only taken whole. */
@@ -109,27 +108,28 @@ static inline bool stepc_tap_needs_prefetch(const stepc_patches *patches, int64_
            tap_x >= patches->width.taps - patches->width.stride;
 }
 
-#define stepc_patches_stage STEPC_PER_SET(stepc_patches_stage)
+/* stepc_patches_read for a pixel that is not plain. */
+const float *stepc_patches_read_edge(const stepc_patches *patches, stepc_patch_source *source,
+                                     const stepc_pixel *pixel, const stepc_run *run);
 
-/* The slow path of stepc_patches_read. */
-const float *stepc_patches_stage(const stepc_patches *patches, stepc_patch_source *source,
-                                 int64_t offset, int64_t x, int64_t length);
-
-/* A pixel's run as contiguous floats: nearly always in the image itself, or `zeros` if it lies in
- * the padding. */
-static inline const float *stepc_patches_read(const stepc_patches *patches,
-                                              stepc_patch_source *source, const stepc_pixel *pixel,
-                                              const stepc_run *run)
+/* Finds each pixel's run as contiguous floats: nearly always in the image itself, or `zeros` if it
+ * lies in the padding. Returns false if all of them do. */
+static inline bool stepc_patches_read(const stepc_patches *patches, stepc_patch_source *source,
+                                      const stepc_pixel *pixels, int64_t count,
+                                      const stepc_run *run, const float **rows)
 {
-    int64_t y = pixel->top + run->down, x = pixel->left + run->right;
-    int64_t span = patches->merges_taps ? patches->width.taps : 1;
-    if (y < 0 || y >= patches->height.input)
-        return source->zeros;
-    if (x >= 0 && x + span <= patches->width.input && patches->depth_stride == 1)
-        return source->image + (pixel->offset + run->offset);
-    if (x + span <= 0 || x >= patches->width.input)
-        return source->zeros;
-    return stepc_patches_stage(patches, source, pixel->offset + run->offset, x, run->length);
+    const float *image = source->image;
+    int64_t offset = run->offset, padded = 0;
+#pragma GCC unroll 6
+    for (int64_t i = 0; i < count; i++) {
+        if (__builtin_expect(pixels[i].is_plain, 1)) {
+            rows[i] = image + (pixels[i].offset + offset);
+        } else {
+            rows[i] = stepc_patches_read_edge(patches, source, &pixels[i], run);
+            padded += rows[i] == source->zeros;
+        }
+    }
+    return padded < count;
 }
 
 #endif

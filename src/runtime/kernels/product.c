@@ -68,10 +68,18 @@ static stepc_product describe_matmul(const stepc_matmul_problem *problem)
     };
 }
 
+static bool is_pointwise(const stepc_window_axis *axis)
+{
+    return axis->taps == 1 && axis->stride == 1 && axis->padding == 0 &&
+           axis->input == axis->output;
+}
+
 static stepc_patches image_patches(const stepc_window_problem *conv, stepc_window_axis height,
                                    stepc_window_axis width, int64_t channels, bool is_spaced)
 {
     int64_t depth = channels / conv->groups;
+    if (!is_spaced && is_pointwise(&height) && is_pointwise(&width))
+        return plain_patches(conv->batch * height.output * width.output, depth, channels, 1);
     return (stepc_patches){
         .images = conv->batch,
         .depth = depth,
@@ -137,7 +145,7 @@ static stepc_product describe_input_gradient(const stepc_window_problem *conv)
 {
     stepc_patches dy =
         image_patches(conv, reversed_axis(&conv->height), reversed_axis(&conv->width),
-                      conv->filters, conv->width.stride > 1);
+                      conv->filters, conv->height.stride > 1 || conv->width.stride > 1);
     stepc_matrix weight = filter_bank(conv), flipped = weight;
     flipped.flipped = true;
     flipped.depth = weight.columns;

@@ -1,16 +1,20 @@
+/* The tile kernels, from one inlined body. Its loops run over the widest tile and skip what lies
+ * past `vectors`, because Clang does not reliably unroll a bound that only inlining makes constant.
+ */
 #include "runtime/kernels/strip.h"
 
 enum {
     ROWS = STEPC_STRIP_ROWS,
+    VECTORS = STEPC_PANEL_VECTORS,
     UNROLL = 4, /* Steps of the reduction between two chances to prefetch. */
 };
 
 typedef struct {
-    stepc_vector at[ROWS][STEPC_PANEL_VECTORS];
+    stepc_vector at[ROWS][VECTORS];
 } register_tile;
 
 typedef struct {
-    const float *const *next, *const *end;
+    const uint64_t *next, *end;
 } line_queue;
 
 /* A wider tile spends longer on a step, so it requests more lines for the same pace. */
@@ -20,26 +24,49 @@ STEPC_INLINE void prefetch(line_queue *queue, int vectors)
     if (__builtin_expect(queue->next >= queue->end, 1))
         return;
     STEPC_UNROLL
-    for (int i = 0; i < count; i++) {
-        if (i == 0 || queue->next < queue->end)
-            __builtin_prefetch(*queue->next++, 0, 2);
+    for (int i = 0; i < VECTORS; i++) {
+        if (i == 0 || (i < count && queue->next < queue->end))
+            __builtin_prefetch((const void *)(uintptr_t)*queue->next++, 0, 2);
     }
+}
+
+/* sum + a * b. A tile leaves no register spare, and compilers that reorder its steps or move sums
+ * between registers end up spilling them, which costs a third of the speed. */
+STEPC_INLINE stepc_vector multiply_add(stepc_vector sum, float a, stepc_vector b)
+{
+#if defined(__FMA__) && (STEPC_LANES < 16 || defined(__AVX512F__))
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(stepc_splat(a)), "v"(b));
+#elif defined(__aarch64__) && STEPC_LANES == 4
+    __asm__ volatile("fmla %0.4s, %2.4s, %1.s[0]" : "+w"(sum) : "w"(a), "w"(b));
+#else
+    sum += a * b;
+#if defined(__SSE__) && STEPC_LANES == 4 && !defined(__clang__)
+    __asm__ volatile("" : "+x"(sum));
+#endif
+#endif
+    return sum;
 }
 
 /* Adds the outer product of a[.][k] and one row of a panel. */
 STEPC_INLINE void add_product(register_tile *sums, int vectors, const float *const a[ROWS],
                               int64_t k, const float *b)
 {
-    stepc_vector row[STEPC_PANEL_VECTORS];
+    stepc_vector row[VECTORS] = {0};
     STEPC_UNROLL
-    for (int64_t v = 0; v < vectors; v++)
-        row[v] = stepc_load(b + v * STEPC_LANES);
+    for (int64_t v = 0; v < VECTORS; v++)
+        if (v < vectors)
+            row[v] = stepc_load(b + v * STEPC_LANES);
     STEPC_UNROLL
     for (int r = 0; r < ROWS; r++) {
-        stepc_vector value = stepc_splat(a[r][k]);
+        float value = a[r][k];
+        if (vectors == 1) { /* Left to the compiler, which can fold the broadcast into it. */
+            sums->at[r][0] += value * row[0];
+            continue;
+        }
         STEPC_UNROLL
-        for (int v = 0; v < vectors; v++)
-            sums->at[r][v] += value * row[v];
+        for (int64_t v = 0; v < VECTORS; v++)
+            if (v < vectors)
+                sums->at[r][v] = multiply_add(sums->at[r][v], value, row[v]);
     }
 }
 
@@ -81,11 +108,12 @@ STEPC_INLINE void store_tile(const register_tile *sums, int vectors, float *cons
             continue;
         float *to = outputs[r] + column;
         STEPC_UNROLL
-        for (int64_t v = 0; v < vectors; v++) {
-            stepc_vector sum = sums->at[r][v];
-            stepc_store(to + v * STEPC_LANES,
-                        accumulates ? sum + stepc_load(to + v * STEPC_LANES) : sum);
-        }
+        for (int64_t v = 0; v < VECTORS; v++)
+            if (v < vectors) {
+                stepc_vector sum = sums->at[r][v];
+                stepc_store(to + v * STEPC_LANES,
+                            accumulates ? sum + stepc_load(to + v * STEPC_LANES) : sum);
+            }
     }
 }
 
@@ -100,8 +128,11 @@ STEPC_INLINE void multiply_panels(const stepc_strip *strip, int vectors, bool tr
         const float *panel = b->data + column * b->rows;
         register_tile sums;
         STEPC_UNROLL
-        for (int i = 0; i < ROWS * vectors; i++)
-            sums.at[i / vectors][i % vectors] = (stepc_vector){0};
+        for (int r = 0; r < ROWS; r++) {
+            STEPC_UNROLL
+            for (int v = 0; v < VECTORS; v++)
+                sums.at[r][v] = (stepc_vector){0};
+        }
 
         if (transposed) {
             add_steps(&sums, vectors, true, strip->columns, strip->first_row, b->rows, panel,
@@ -141,7 +172,7 @@ DEFINE_KERNEL(transposed_6x4, 4, true)
 
 static tile_kernel *kernel_for(const stepc_strip *strip, int64_t columns)
 {
-    static tile_kernel *const kernels[STEPC_PANEL_VECTORS][2] = {
+    static tile_kernel *const kernels[VECTORS][2] = {
         {plain_6x1, transposed_6x1},
         {plain_6x2, transposed_6x2},
 #if STEPC_PANEL_VECTORS == 4

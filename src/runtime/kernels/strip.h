@@ -23,7 +23,7 @@ typedef struct {
 /* Cache lines that later strips need. A strip requests them one by one between its multiplications,
  * which hides the wait for memory. */
 typedef struct {
-    const float **lines;
+    uint64_t *lines; /* Addresses. */
     int64_t count, capacity;
 } stepc_lookahead;
 
@@ -42,16 +42,21 @@ typedef struct {
 
 void stepc_strip_multiply(const stepc_strip *strip, const stepc_panels *b);
 
-/* What does not fit is dropped. */
-static inline void stepc_lookahead_add(stepc_lookahead *lookahead, const float *from,
-                                       int64_t floats)
+/* Adds the lines of `count` rows that are `floats` long, or of as many as fit. */
+static inline void stepc_lookahead_add(stepc_lookahead *lookahead, const float *const *rows,
+                                       int64_t count, int64_t floats)
 {
-    int64_t count = stepc_lesser(stepc_divide_up(floats, STEPC_LINE_FLOATS),
-                                 lookahead->capacity - lookahead->count);
-    const float **lines = lookahead->lines + lookahead->count;
-    for (int64_t i = 0; i < count; i++)
-        lines[i] = from + i * STEPC_LINE_FLOATS;
-    lookahead->count += count;
+    typedef uint64_t addresses __attribute__((vector_size(STEPC_LANES * 4), aligned(8)));
+    static const uint64_t line_offsets[] = {0, 64, 128, 192, 256, 320, 384, 448};
+    int64_t row_lines = stepc_divide_up(floats, STEPC_LINE_FLOATS), used = lookahead->count;
+    int64_t last_start = lookahead->capacity - row_lines - STEPC_LANES / 2;
+    uint64_t *lines = lookahead->lines;
+    for (int64_t r = 0; r < count && used <= last_start; r++, used += row_lines) {
+        addresses next = *(const addresses *)line_offsets + (uintptr_t)rows[r];
+        for (int64_t i = 0; i < row_lines; i += STEPC_LANES / 2, next += STEPC_LANES / 2 * 64)
+            *(addresses *)(lines + used + i) = next;
+    }
+    lookahead->count = used;
 }
 
 #endif

@@ -30,7 +30,7 @@ typedef struct {
     const job *job;
     char *scratch;
     stepc_panels b;
-    /* For each pixel, the run that is being multiplied. Zeros fill the last vector. */
+    /* For each pixel, the run that is being multiplied. `zeros` pads it to whole vectors. */
     const float *columns[STEPC_CHUNK_PIXELS];
     float *sums;
     int64_t rows_done, rows;
@@ -74,13 +74,14 @@ static chunk next_chunk(chunk c)
     return c;
 }
 
-static void list_pixels(const stepc_patches *a, const chunk *c, stepc_pixel *pixels)
+static const stepc_pixel *list_pixels(const worker *w, const chunk *c)
 {
-    stepc_pixel pixel = stepc_pixel_at(a, c->begin);
-    for (int64_t k = 0; k < c->end - c->begin; k++) {
-        pixels[k] = pixel;
-        stepc_pixel_advance(a, &pixel);
-    }
+    const stepc_patches *a = &w->job->product->a;
+    stepc_pixel *pixels = (stepc_pixel *)(w->scratch + w->job->plan.pixels_at);
+    stepc_cursor cursor = stepc_cursor_at(a, c->begin);
+    for (int64_t k = 0, count = c->end - c->begin; k < count;)
+        k += stepc_cursor_take(a, &cursor, pixels + k, count - k);
+    return pixels;
 }
 
 static stepc_patch_source patch_source(const worker *w, const tile *t)
@@ -96,21 +97,25 @@ static void look_ahead(worker *w, const chunk *c)
     const stepc_patches *a = &w->job->product->a;
     const stepc_matrix *b = &w->job->product->b;
     const stepc_block *block = &c->tile.block;
-    const float *b_rows = w->job->call->operands[1] + c->tile.offsets.b;
-    for (int64_t k = c->begin; b->column_stride == 1 && k < c->end; k++)
-        stepc_lookahead_add(&w->lookahead, b_rows + k * b->depth_stride + block->column_begin,
-                            block->column_end - block->column_begin);
-
+    int64_t count = c->end - c->begin;
+    const float *rows[STEPC_CHUNK_PIXELS];
+    if (b->column_stride == 1) {
+        const float *first = w->job->call->operands[1] + c->tile.offsets.b + block->column_begin;
+        for (int64_t k = 0; k < count; k++)
+            rows[k] = first + (c->begin + k) * b->depth_stride;
+        stepc_lookahead_add(&w->lookahead, rows, count, block->column_end - block->column_begin);
+    }
+    if (stepc_patches_need_staging(a))
+        return;
+    const stepc_pixel *pixels = list_pixels(w, c);
     stepc_patch_source source = patch_source(w, &c->tile);
     for (int64_t tap = 0; tap < a->height.taps * a->width.taps; tap++) {
         int64_t y = tap / a->width.taps, x = tap % a->width.taps;
         if (!stepc_tap_needs_prefetch(a, y, x))
             continue;
         stepc_run run = stepc_run_at(a, y, x, block->depth_begin, block->depth_end);
-        stepc_pixel pixel = stepc_pixel_at(a, c->begin);
-        for (int64_t k = c->begin; k < c->end; k++, stepc_pixel_advance(a, &pixel))
-            stepc_lookahead_add(&w->lookahead, stepc_patches_read(a, &source, &pixel, &run),
-                                run.length);
+        stepc_patches_read(a, &source, pixels, count, &run, rows);
+        stepc_lookahead_add(&w->lookahead, rows, count, run.length);
     }
 }
 
@@ -190,9 +195,8 @@ static void multiply_chunk(worker *w, const chunk *c)
 {
     const stepc_patches a = w->job->product->a;
     bool in_place = w->job->plan.reads_in_place;
-    stepc_pixel *pixels = (stepc_pixel *)(w->scratch + w->job->plan.pixels_at);
+    const stepc_pixel *pixels = list_pixels(w, c);
     int64_t count = c->end - c->begin;
-    list_pixels(&a, c, pixels);
     pack_chunk(w, c);
 
     int64_t begin = c->tile.block.depth_begin;
@@ -203,8 +207,7 @@ static void multiply_chunk(worker *w, const chunk *c)
         for (int64_t x = 0; x < stepc_patches_runs_across(&a); x++) {
             stepc_patch_source source = patch_source(w, &c->tile);
             stepc_run run = stepc_run_at(&a, y, x, first_read, end);
-            for (int64_t k = 0; k < count; k++)
-                w->columns[k] = stepc_patches_read(&a, &source, &pixels[k], &run);
+            stepc_patches_read(&a, &source, pixels, count, &run, w->columns);
             for (int64_t k = count; k % STEPC_LANES != 0; k++)
                 w->columns[k] = source.zeros;
             if (in_place)
@@ -250,7 +253,7 @@ static void sum_task(void *context, int64_t task, int thread)
         memset(w.sums, 0, plan->tile_floats * sizeof(float));
     while (c.begin < c.end) {
         chunk next = next_chunk(c);
-        w.lookahead = (stepc_lookahead){.lines = (const float **)(w.scratch + plan->lookahead_at),
+        w.lookahead = (stepc_lookahead){.lines = (uint64_t *)(w.scratch + plan->lookahead_at),
                                         .capacity = plan->lookahead_lines};
         if (next.begin < next.end) {
             look_ahead(&w, &next);
