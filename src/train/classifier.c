@@ -181,6 +181,27 @@ stepc_status stepc_classifier_infer(stepc_classifier *classifier, const float **
     return STEPC_OK;
 }
 
+static bool is_finite(const stepc_tensor *tensor)
+{
+    for (int64_t i = 0; tensor->dtype == STEPC_F32 && i < tensor->count; i++)
+        if (!isfinite(((const float *)tensor->data)[i]))
+            return false;
+    return true;
+}
+
+stepc_status stepc_classifier_check_weights(stepc_classifier *classifier, stepc_error *err)
+{
+    for (size_t i = 0; i < stepc_state_count(classifier->state); i++) {
+        const stepc_tensor *tensor = stepc_state_at(classifier->state, i);
+        if (tensor->role & STEPC_ROLES_MODEL && !is_finite(tensor))
+            return stepc_fail(err, STEPC_ERR_NUMERIC, "'%s' is not finite", tensor->name);
+    }
+    /* Weights can be finite and yet so large that every output overflows. */
+    const float *logits;
+    classifier->batch.count = 1;
+    return stepc_classifier_infer(classifier, &logits, err);
+}
+
 double stepc_classifier_rate(const stepc_classifier *classifier)
 {
     return *(const double *)stepc_step_output(classifier->training, "optimizer.current_rate");

@@ -47,6 +47,10 @@ stepc_status stepc_classifier_train(stepc_classifier *classifier, stepc_error *e
 stepc_status stepc_classifier_infer(stepc_classifier *classifier, const float **logits,
                                     stepc_error *err);
 
+/* Fails if the weights, or their outputs for the first image of `batch`, are not finite. Cuts
+ * `batch` to that image. */
+stepc_status stepc_classifier_check_weights(stepc_classifier *classifier, stepc_error *err);
+
 /* The scheduled rate of the last training step. */
 double stepc_classifier_rate(const stepc_classifier *classifier);
 

@@ -163,3 +163,13 @@ stepc_status stepc_config_read(const char *path, stepc_config *config, stepc_err
     free(text);
     return status == STEPC_OK ? STEPC_OK : stepc_fail(err, status, "%s: %s", path, cause.message);
 }
+
+bool stepc_config_is_ours(const char *path)
+{
+    char *text;
+    size_t size;
+    bool ours =
+        stepc_read_file(path, &text, &size, NULL) == STEPC_OK && strstr(text, "\"stepc_version\"");
+    free(text);
+    return ours;
+}

@@ -23,6 +23,9 @@ stepc_status stepc_config_write(const stepc_config *config, json_t *flags, const
                                 stepc_error *err);
 stepc_status stepc_config_read(const char *path, stepc_config *config, stepc_error *err);
 
+/* Whether stepc wrote the file, even if this release cannot read it. */
+bool stepc_config_is_ours(const char *path);
+
 /* The keys are those of timm's create_transform. NULL without memory. */
 json_t *stepc_preprocessing_to_json(const stepc_preprocessing *preprocessing);
 stepc_status stepc_preprocessing_from_json(json_t *json, stepc_preprocessing *preprocessing,

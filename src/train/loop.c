@@ -134,6 +134,7 @@ static stepc_status abandon_epoch(training_loop *loop, stepc_status status, step
         return stepc_fail(err, status, "training diverged after step %" PRId64 ": %s; lower --lr",
                           steps, err->message);
     if (loop->epoch.samples == 0 || stepc_run_holds_earlier(loop->run) ||
+        stepc_classifier_check_weights(&loop->job->classifier, NULL) != STEPC_OK ||
         save_epoch(loop, NULL) != STEPC_OK)
         return status;
     return stepc_fail(err, status, "%s; the weights after step %" PRId64 " are saved", err->message,
@@ -149,8 +150,15 @@ static stepc_status run_epoch(training_loop *loop, stepc_error *err)
     if (status == STEPC_OK)
         status = stepc_evaluate(&job->classifier, &job->data.held_out, loop->stop,
                                 &loop->epoch.score, err);
+    /* A step's loss comes before its update, so no loss has tested the last one. */
+    if (status == STEPC_OK)
+        status = stepc_classifier_check_weights(&job->classifier, err);
     if (status != STEPC_OK)
         return abandon_epoch(loop, status, err);
+    if (*loop->stop && stepc_run_holds_earlier(loop->run))
+        return stepc_fail(err, STEPC_ERR_IO,
+                          "interrupted in the first epoch; the earlier run in %s is kept",
+                          job->classifier.settings->out);
     STEPC_TRY(save_epoch(loop, err));
     loop->progress.aside += stepc_seconds() - trained;
     note_epoch(loop);

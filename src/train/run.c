@@ -59,6 +59,11 @@ static bool holds_run(const char *folder)
     return false;
 }
 
+bool stepc_is_run(const char *folder)
+{
+    return stepc_config_is_ours(path_in(folder, CONFIG).text);
+}
+
 stepc_status stepc_run_read(const char *folder, const char *which, stepc_config *config,
                             char **weights_path, stepc_error *err)
 {
@@ -92,10 +97,41 @@ stepc_status stepc_read_weights_preprocessing(const char *path, stepc_preprocess
     return valid ? STEPC_OK : stepc_fail(err, STEPC_ERR_INPUT, "%s: %s", path, cause.message);
 }
 
+static bool has_foreign_weights(const char *folder, const char *name)
+{
+    stepc_weights_file *file;
+    if (stepc_weights_open(path_in(folder, name).text, &file, NULL) != STEPC_OK)
+        return has_file(folder, name);
+    bool foreign = !stepc_weights_metadata(file, PREPROCESSING_KEY);
+    stepc_weights_close(file);
+    return foreign;
+}
+
+/* Other tools use the same file names. NULL if a save would replace only what stepc wrote. */
+static const char *foreign_file(const char *folder)
+{
+    if (has_file(folder, CONFIG) && !stepc_is_run(folder))
+        return CONFIG;
+    if (has_foreign_weights(folder, LAST))
+        return LAST;
+    if (has_foreign_weights(folder, BEST))
+        return BEST;
+    /* The log bears no mark, so only the files beside it can vouch for it. */
+    bool vouched = has_file(folder, CONFIG) || has_file(folder, LAST) || has_file(folder, BEST);
+    return has_file(folder, METRICS) && !vouched ? METRICS : NULL;
+}
+
 stepc_status stepc_run_check_free(const char *folder, bool overwrite, stepc_error *err)
 {
     if (access(folder, F_OK) == 0 && !stepc_is_folder(folder))
         return stepc_fail(err, STEPC_ERR_INPUT, "--out %s is a file, not a folder", folder);
+    const char *foreign = foreign_file(folder);
+    if (foreign)
+        return stepc_fail(
+            err, STEPC_ERR_INPUT,
+            "%s is not recognised as part of a stepc run, so stepc will not replace it; "
+            "choose another --out",
+            path_in(folder, foreign).text);
     if (!overwrite && holds_run(folder))
         return stepc_fail(err, STEPC_ERR_INPUT,
                           "%s already holds a run; choose another --out, or add --overwrite",

@@ -8,6 +8,9 @@
 
 /* ---- Reading ---- */
 
+/* Whether the folder has a config that stepc wrote. */
+bool stepc_is_run(const char *folder);
+
 /* `which` is "best", "last" or NULL for the best there is. The caller frees *weights_path. */
 stepc_status stepc_run_read(const char *folder, const char *which, stepc_config *config,
                             char **weights_path, stepc_error *err);
@@ -20,7 +23,8 @@ stepc_status stepc_read_weights_preprocessing(const char *path, stepc_preprocess
 
 typedef struct stepc_run stepc_run;
 
-/* Refuses a folder that holds a run, unless `overwrite`. Touches nothing. */
+/* Refuses a folder that holds a run, unless `overwrite`, and always one where a save would replace
+ * another tool's files. Touches nothing. */
 stepc_status stepc_run_check_free(const char *folder, bool overwrite, stepc_error *err);
 
 /* Creates and locks the folder, but writes nothing before the first save. Borrows its arguments

@@ -46,7 +46,9 @@ static stepc_status reserve_memory(stepc_training *job, stepc_error *err)
     int64_t training = batching.last_size > batching.size ? batching.last_size : batching.size;
     /* Evaluation has its own arena. Half the batch keeps it a small part of the peak. */
     int64_t evaluation = (batching.size + 1) / 2;
-    evaluation = job->data.held_out.count < evaluation ? job->data.held_out.count : evaluation;
+    /* With nothing held out, one image still checks the weights before each save. */
+    int64_t scored = job->data.held_out.count > 0 ? job->data.held_out.count : 1;
+    evaluation = scored < evaluation ? scored : evaluation;
     return stepc_classifier_reserve(&job->classifier, training, evaluation, err);
 }
 
@@ -62,8 +64,7 @@ stepc_status stepc_training_prepare(stepc_training *job, stepc_settings *setting
 
     STEPC_TRY(stepc_classifier_build(classifier, true, err));
     STEPC_TRY(stepc_classifier_compile_training(classifier, err));
-    if (job->data.held_out.count > 0)
-        STEPC_TRY(stepc_classifier_compile_evaluation(classifier, err));
+    STEPC_TRY(stepc_classifier_compile_evaluation(classifier, err));
     STEPC_TRY(plan_batches(job, err));
     STEPC_TRY(stepc_classifier_set_epoch_length(classifier, job->batching.steps, err));
     return reserve_memory(job, err);

@@ -36,7 +36,8 @@ typedef struct {
     bool stopped;       /* Ended by `stop`, before its time. */
 } stepc_training_result;
 
-/* Saves after each epoch, and after the step during which `stop` is set. */
+/* Saves after each epoch, and after the step during which `stop` is set, unless that would give up
+ * an earlier run for less than an epoch. */
 stepc_status stepc_training_run(stepc_training *job, stepc_run *run,
                                 const volatile sig_atomic_t *stop, stepc_training_result *result,
                                 stepc_error *err);

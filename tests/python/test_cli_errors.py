@@ -32,6 +32,9 @@ def original(tmp_path_factory):
     weights["conv1.weight"] = weights["conv1.weight"][:5]
     save_file(weights, folder / "narrow.safetensors")
     (folder / "cut.safetensors").write_bytes((folder / "run/model.safetensors").read_bytes()[:-9])
+    (folder / "hub").mkdir()
+    (folder / "hub/config.json").write_text('{"architecture": "resnet8"}')
+    save_file(load_file(folder / "run/model.safetensors"), folder / "hub/model.safetensors")
     return folder
 
 
@@ -88,12 +91,38 @@ def test_an_existing_run_or_file_is_refused(here):
     assert cli.contents(here / "run") == before
 
 
+@pytest.mark.parametrize("flags", [{}, {"overwrite": True}])
+@pytest.mark.parametrize(
+    ("source", "target"),
+    [
+        ("hub/config.json", "hub/config.json"),
+        ("hub/model.safetensors", "empty/model.safetensors"),
+        ("hub/model.safetensors", "run/best.safetensors"),
+        ("hub/config.json", "empty/metrics.jsonl"),
+    ],
+)
+def test_the_files_of_other_tools_are_never_replaced(here, source, target, flags):
+    (here / target).write_bytes((here / source).read_bytes())
+    out = Path(target).parent
+    before = cli.contents(out)
+    assert f"{target} is not recognised" in cli.refusal(2, "train", out=out, **TRAIN | flags)
+    assert cli.contents(out) == before
+
+
 @pytest.mark.parametrize("out", ["run", "new"])
-def test_divergence_saves_nothing(here, out):
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ({"batch_size": 2}, "loss"),
+        ({"val_fraction": 0, "max_steps": 1}, "outputs are not finite"),
+        ({"val_fraction": 0, "max_steps": 1, "weight_decay": 1e30}, "weight' is not finite"),
+    ],
+)
+def test_divergence_saves_nothing(here, out, flags, cause):
     before = cli.contents(here / "run")
-    result = cli.run("train", out=out, overwrite=True, lr=1e30, batch_size=2, **TRAIN)
+    result = cli.run("train", out=out, overwrite=True, lr=1e30, **TRAIN | flags)
     assert result.returncode == 1
-    assert re.search("diverged after step .*--lr$", result.stderr)
+    assert re.search(f"diverged after step .*{cause}.*--lr$", result.stderr)
     assert cli.contents(here / "run") == before
     assert not (here / "new").exists()
 

@@ -228,6 +228,19 @@ def test_a_signal_saves_the_last_step(endless, data, out, number):
     assert cli.report("eval", out, data=data, weights="last")["samples"] == 9
 
 
+def test_a_signal_in_the_first_epoch_keeps_the_earlier_run(data, out, tmp_path):
+    train(data, out, epochs=1)
+    before = cli.contents(out)
+    long = cli.make_idx(tmp_path / "idx", "train", 30000)
+    words = cli.command("train", data=long, out=out, model="resnet8", batch_size=1, overwrite=True)
+    with subprocess.Popen(words, stderr=subprocess.PIPE, encoding="utf-8") as process:
+        assert any("training images" in line for line in process.stderr)
+        process.send_signal(signal.SIGINT)
+        assert f"the earlier run in {out} is kept" in process.stderr.read()
+    assert process.returncode == 1
+    assert cli.contents(out) == before
+
+
 def test_a_file_that_vanishes_costs_no_step(endless, data, out):
     (data / "val/c/2.png").unlink()
     last_line = endless.stderr.read().splitlines()[-1]
