@@ -39,6 +39,8 @@ typedef struct {
     const char *head;
     /* A convolution of 1 input channel that may take the sum of the file's 3, as in timm. */
     const char *stem;
+    /* The head keeps its present values even if the file's has as many outputs. */
+    bool always_replace_head;
 } stepc_load_options;
 
 /* What was adapted, for the caller to tell the user. */

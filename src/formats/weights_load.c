@@ -53,7 +53,8 @@ static bool converts(const stepc_stored_type *type, stepc_dtype dtype)
 }
 
 /* The head is replaced as a whole or not at all: the file has none of it, or has all of it with
- * one other number of outputs. Anything else is left for the comparison to report. */
+ * one number of outputs, which differs unless `always_replace_head`. Anything else is left for the
+ * comparison to report. */
 static void decide_head(loader *l)
 {
     int64_t classes = -1;
@@ -62,7 +63,9 @@ static void decide_head(loader *l)
         if (!(variable->role & l->options.roles) || !in_layer(variable->name, l->options.head))
             continue;
         const stepc_stored_tensor *stored = stepc_weights_find(l->file, variable->name);
-        if (stored && (!shapes_agree(stored, variable, 0) || shapes_agree(stored, variable, -1)))
+        if (stored && !shapes_agree(stored, variable, 0))
+            return;
+        if (stored && shapes_agree(stored, variable, -1) && !l->options.always_replace_head)
             return;
         int64_t outputs = stored ? stored->sizes[0] : 0;
         if (classes >= 0 && outputs != classes)

@@ -60,7 +60,8 @@ stepc_status stepc_classifier_build(stepc_classifier *classifier, bool may_repla
                           origin->config.model->name, size.width, size.height, err->message);
     if (status != STEPC_OK || !origin->weights_path)
         return status;
-    stepc_load_options options = {.head = may_replace_head ? origin->config.model->head : NULL};
+    stepc_load_options options = {.head = may_replace_head ? origin->config.model->head : NULL,
+                                  .always_replace_head = origin->has_other_classes};
     return stepc_weights_load(classifier->state, origin->weights_path, &options,
                               &classifier->loaded, err);
 }
@@ -73,6 +74,10 @@ void stepc_classifier_note_weights(const stepc_classifier *classifier)
         stepc_note("starting from %s", origin->weights_path);
     if (loaded->head_replaced && loaded->file_classes == 0)
         stepc_note("the weights have no head, so '%s' is new", origin->config.model->head);
+    else if (loaded->head_replaced && loaded->file_classes == origin->config.classes.count)
+        stepc_note(
+            "replaced the head '%s' by a new one, because the run's classes have other names",
+            origin->config.model->head);
     else if (loaded->head_replaced)
         stepc_note("replaced the head '%s' of %" PRId64 " classes by a new one of %" PRId64,
                    origin->config.model->head, loaded->file_classes, origin->config.classes.count);

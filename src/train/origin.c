@@ -22,6 +22,15 @@ stepc_status stepc_origin_from_run(const char *folder, const char *which_weights
     return stepc_run_read(folder, which_weights, &origin->config, &origin->weights_path, err);
 }
 
+stepc_status stepc_origin_set_classes(stepc_origin *origin, const stepc_names *classes,
+                                      stepc_error *err)
+{
+    stepc_names *known = &origin->config.classes;
+    for (int64_t i = 0; i < known->count; i++)
+        origin->has_other_classes |= stepc_names_find(classes, known->items[i], i) != i;
+    return stepc_names_assign(known, classes, err);
+}
+
 static stepc_status unknown_model(const char *name, stepc_error *err)
 {
     stepc_suggestion suggestion = {.typed = stepc_base_name(name)};
@@ -64,6 +73,8 @@ static stepc_status from_weights_file(const char *path, stepc_origin *origin, st
     bool found;
     STEPC_TRY(stepc_read_weights_preprocessing(path, &origin->config.preprocessing, &found, err));
     origin->knows_preprocessing |= found;
+    /* The classes of a run in --model say nothing about this file's head. */
+    stepc_names_free(&origin->config.classes);
     free(origin->weights_path);
     origin->weights_path = strdup(path);
     return origin->weights_path ? STEPC_OK : stepc_fail(err, STEPC_ERR_MEMORY, "out of memory");

@@ -10,6 +10,7 @@ typedef struct {
     stepc_config config;      /* Only a run has classes. */
     char *weights_path;       /* NULL to start from scratch. */
     bool knows_preprocessing; /* Otherwise the config has ImageNet's. */
+    bool has_other_classes;   /* The weights were trained on other classes than the config's. */
 } stepc_origin;
 
 /* From --model, --pretrained and --weights. */
@@ -18,6 +19,10 @@ stepc_status stepc_origin_from_flags(const stepc_settings *settings, stepc_origi
 
 stepc_status stepc_origin_from_run(const char *folder, const char *which_weights,
                                    stepc_origin *origin, stepc_error *err);
+
+/* Puts the data's classes in place of the run's. */
+stepc_status stepc_origin_set_classes(stepc_origin *origin, const stepc_names *classes,
+                                      stepc_error *err);
 
 void stepc_origin_free(stepc_origin *origin);
 

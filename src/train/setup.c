@@ -59,7 +59,7 @@ stepc_status stepc_training_prepare(stepc_training *job, stepc_settings *setting
     STEPC_TRY(stepc_classifier_init(classifier, settings, err));
     STEPC_TRY(stepc_origin_from_flags(settings, origin, err));
     STEPC_TRY(stepc_splits_load(settings, classifier->pool, &job->data, err));
-    STEPC_TRY(stepc_names_assign(&origin->config.classes, &job->data.train.classes, err));
+    STEPC_TRY(stepc_origin_set_classes(origin, &job->data.train.classes, err));
     stepc_recipe_for_training(settings, origin, &job->data.train);
 
     STEPC_TRY(stepc_classifier_build(classifier, true, err));

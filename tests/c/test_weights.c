@@ -139,8 +139,8 @@ static void test_head_is_replaced_only_when_allowed_and_needed(void **context)
 {
     static const struct {
         int64_t saved_classes;
-        bool replaced;
-    } cases[] = {{5, false}, {9, true}, {0, true}};
+        bool always, replaced;
+    } cases[] = {{5, false, false}, {9, false, true}, {0, false, true}, {5, true, true}};
     rig *r = *context;
     for (size_t i = 0; i < STEPC_COUNT(cases); i++) {
         declare_model(r, 1, 3, cases[i].saved_classes);
@@ -148,11 +148,13 @@ static void test_head_is_replaced_only_when_allowed_and_needed(void **context)
         float saved_stem = first_of(r, "stem.weight");
         declare_model(r, 2, 3, 5);
         float fresh_head = first_of(r, "head.weight");
-        if (cases[i].replaced)
+        if (cases[i].saved_classes != 5)
             expect_error(load(r, (stepc_load_options){0}, NULL), &r->err, STEPC_ERR_INPUT,
                          "head.weight");
         stepc_load_report report;
-        expect_ok(load(r, (stepc_load_options){.head = "head", .stem = "stem"}, &report), &r->err);
+        stepc_load_options options = {
+            .head = "head", .stem = "stem", .always_replace_head = cases[i].always};
+        expect_ok(load(r, options, &report), &r->err);
         assert_int_equal(report.head_replaced, cases[i].replaced);
         assert_int_equal(report.file_classes, cases[i].replaced ? cases[i].saved_classes : 0);
         assert_false(report.stem_summed);

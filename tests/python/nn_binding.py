@@ -37,7 +37,9 @@ ModelOptions = struct(
     drop_path=c_double,
     no_layer_scale=c_bool,
 )
-LoadOptions = struct("LoadOptions", roles=c_uint, head=c_char_p, stem=c_char_p)
+LoadOptions = struct(
+    "LoadOptions", roles=c_uint, head=c_char_p, stem=c_char_p, always_replace_head=c_bool
+)
 LoadReport = struct("LoadReport", head_replaced=c_bool, file_classes=c_int64, stem_summed=c_bool)
 
 MODEL_ROLES = c.Role.PARAMETER | c.Role.BUFFER

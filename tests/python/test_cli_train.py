@@ -198,6 +198,18 @@ def test_a_run_passes_on_its_weights_and_preprocessing(data, tmp_path, out, flag
     assert after["fc.weight"].shape == (2, 64)
 
 
+@pytest.mark.parametrize(("classes", "replaced"), [("abc", False), ("abz", True)])
+def test_a_head_is_kept_only_for_the_same_class_names(data, tmp_path, out, classes, replaced):
+    first = tmp_path / "first"
+    train(data, first, epochs=1)
+    other = cli.make_classes(tmp_path / "other", classes=classes)
+    result = cli.succeed("train", data=other, out=out, pretrained=first, lr=0, max_steps=1)
+    assert ("replaced the head 'fc' by a new one" in result.stderr) == replaced
+    before, after = (load_file(run / "best.safetensors") for run in (first, out))
+    assert torch.equal(before["conv1.weight"], after["conv1.weight"])
+    assert torch.equal(before["fc.weight"], after["fc.weight"]) != replaced
+
+
 def test_overwriting_leaves_nothing_of_the_old_run(data, out):
     train(data, out, epochs=3)
     (out / "notes.txt").write_text("not stepc's")
