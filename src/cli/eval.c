@@ -1,5 +1,6 @@
 #include "base/common.h"
 #include "cli/command.h"
+#include "train/progress.h"
 #include "train/splits.h"
 
 static stepc_status read_checked(const stepc_classifier *classifier, stepc_splits *data,
@@ -31,6 +32,12 @@ static stepc_status score_run(stepc_classifier *classifier, stepc_settings *sett
     STEPC_TRY(stepc_inference_prepare(classifier, data->held_out.count, err));
     stepc_note_skipped(&data->train);
     stepc_note_skipped(&data->held_out);
+    if (data->held_out_split == STEPC_SPLIT_TRAIN)
+        stepc_note(
+            "%s has no validation or test split, so all of it is scored. If the run trained on it, "
+            "this scores training images: give train's --val-fraction (0.1 by default) to score "
+            "only those held out",
+            settings->data);
     stepc_score score;
     STEPC_TRY(stepc_evaluate(classifier, &data->held_out, NULL, &score, err));
     stepc_split split = data->held_out_split;

@@ -27,7 +27,7 @@ typedef struct {
     const char *help;
     const char *initial; /* The default as it would be typed, when it is always the same. */
     const char *usual;   /* Otherwise, in words. */
-    const char *usual_in_bench;
+    const char *usual_in_bench, *usual_in_inference;
 } stepc_flag;
 
 /* Ends with a flag that has no name. */

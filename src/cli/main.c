@@ -36,25 +36,44 @@ static stepc_status run_command(const stepc_command *command, char *const *argum
     return status;
 }
 
-static stepc_status dispatch(char *const *arguments, stepc_error *err)
+static stepc_status find_command(const char *word, const stepc_command **command, stepc_error *err)
 {
-    const char *word = arguments[0];
-    if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 || strcmp(word, "help") == 0) {
-        print_overview(stdout);
-        return STEPC_OK;
-    }
-    if (strcmp(word, "--version") == 0) {
-        puts("stepc " STEPC_VERSION);
-        return STEPC_OK;
-    }
     stepc_suggestion suggestion = {.typed = word};
     for (size_t i = 0; i < STEPC_COUNT(commands); i++) {
+        *command = commands[i];
         if (strcmp(word, commands[i]->name) == 0)
-            return run_command(commands[i], arguments + 1, err);
+            return STEPC_OK;
         stepc_suggestion_offer(&suggestion, commands[i]->name);
     }
     return stepc_fail(err, STEPC_ERR_INPUT, "unknown command '%s'%s; see stepc --help", word,
                       suggestion.text);
+}
+
+/* `topic` may be NULL. */
+static stepc_status show_help(const char *topic, stepc_error *err)
+{
+    if (!topic) {
+        print_overview(stdout);
+        return STEPC_OK;
+    }
+    const stepc_command *command;
+    STEPC_TRY(find_command(topic, &command, err));
+    stepc_print_help(command);
+    return STEPC_OK;
+}
+
+static stepc_status dispatch(char *const *arguments, stepc_error *err)
+{
+    const char *word = arguments[0];
+    if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 || strcmp(word, "help") == 0)
+        return show_help(arguments[1], err);
+    if (strcmp(word, "--version") == 0) {
+        puts("stepc " STEPC_VERSION);
+        return STEPC_OK;
+    }
+    const stepc_command *command;
+    STEPC_TRY(find_command(word, &command, err));
+    return run_command(command, arguments + 1, err);
 }
 
 int main(int argc, char **argv)

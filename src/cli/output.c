@@ -12,12 +12,20 @@ enum {
     HELP_COLUMN = 28
 };
 
+static const char *usual_value(const stepc_command *command, const stepc_flag *flag)
+{
+    if (command->id == STEPC_BENCH && flag->usual_in_bench)
+        return flag->usual_in_bench;
+    if (command->id & (STEPC_EVAL | STEPC_PREDICT) && flag->usual_in_inference)
+        return flag->usual_in_inference;
+    return flag->usual;
+}
+
 static void print_flag(const stepc_command *command, const stepc_flag *flag)
 {
     int used = printf("  %s %s", flag->name, flag->value_name ? flag->value_name : "");
     printf("%*s%s", HELP_COLUMN - used, "", flag->help);
-    bool special = command->id == STEPC_BENCH && flag->usual_in_bench;
-    const char *usual = special ? flag->usual_in_bench : flag->usual;
+    const char *usual = usual_value(command, flag);
     if (flag->initial)
         printf(" (default: %s)", flag->initial);
     else if (usual)

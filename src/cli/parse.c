@@ -25,9 +25,17 @@ static stepc_status read_number(const stepc_flag *flag, const char *text, double
     if (read_real(text, value) && (!whole || *value == floor(*value)) && *value >= flag->low &&
         (flag->excludes_high ? *value < flag->high : *value <= flag->high))
         return STEPC_OK;
-    return stepc_fail(err, STEPC_ERR_INPUT, "%s must be a %s from %.10g to %s%.10g, not '%s'",
+    bool colour = flag->kind == STEPC_FLAG_COLOUR;
+    if (colour && strchr(text, ','))
+        return stepc_fail(
+            err, STEPC_ERR_INPUT,
+            "%s takes numbers with spaces between them and no commas, as in %s 0.5 0.4 0.3",
+            flag->name, flag->name);
+    bool of_bytes = colour && *value > flag->high && *value <= UINT8_MAX;
+    return stepc_fail(err, STEPC_ERR_INPUT, "%s must be a %s from %.10g to %s%.10g, not '%s'%s",
                       flag->name, whole ? "whole number" : "number", flag->low,
-                      flag->excludes_high ? "below " : "", flag->high, text);
+                      flag->excludes_high ? "below " : "", flag->high, text,
+                      of_bytes ? "; for levels of 0 to 255, divide --mean and --std by 255" : "");
 }
 
 static bool is_choice(const char *words, const char *text)

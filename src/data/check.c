@@ -81,7 +81,7 @@ stepc_status stepc_dataset_check(stepc_dataset *set, const stepc_check_options *
         return status;
     drop_unsized(set);
     if (set->count == 0)
-        return stepc_fail(err, STEPC_ERR_INPUT, "no image can be read; the last is %s",
+        return stepc_fail(err, STEPC_ERR_INPUT, "no image can be read; the last error: %s",
                           set->skipped.items[set->skipped.count - 1]);
     return STEPC_OK;
 }

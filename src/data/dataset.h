@@ -18,7 +18,7 @@ typedef struct {
     stepc_sample *samples;
     int64_t count, capacity;
     stepc_names classes;
-    stepc_names skipped; /* "path: reason" for each thing that was found and left out. */
+    stepc_names skipped; /* A message for each thing that was found and left out. */
     int64_t bad_files;   /* How many of those are files that could not be read. */
     uint8_t *pixels;     /* The storage of a packed format. */
 } stepc_dataset;

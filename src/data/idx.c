@@ -53,10 +53,15 @@ static stepc_status find_file(const stepc_listing *folder, stepc_split split, co
     return STEPC_OK;
 }
 
+bool stepc_has_idx_name(const char *path)
+{
+    return fnmatch("*[-._]idx[1-4][-._]ubyte*", stepc_base_name(path), 0) == 0;
+}
+
 bool stepc_is_idx_folder(const stepc_listing *folder)
 {
     for (int64_t i = 0; i < folder->files.count; i++)
-        if (fnmatch("*[-._]idx[1-4][-._]ubyte*", stepc_base_name(folder->files.items[i]), 0) == 0)
+        if (stepc_has_idx_name(folder->files.items[i]))
             return true;
     return false;
 }

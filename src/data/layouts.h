@@ -6,6 +6,7 @@
 #include "data/sources.h"
 
 /* Image and label files in the format of MNIST. */
+bool stepc_has_idx_name(const char *path);
 bool stepc_is_idx_folder(const stepc_listing *folder);
 stepc_status stepc_read_idx(const stepc_listing *folder, stepc_split split, stepc_dataset *set,
                             stepc_error *err);

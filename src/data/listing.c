@@ -22,6 +22,12 @@ bool stepc_is_folder(const char *path)
     return stat(path, &info) == 0 && S_ISDIR(info.st_mode);
 }
 
+bool stepc_is_file(const char *path)
+{
+    struct stat info;
+    return stat(path, &info) == 0 && !S_ISDIR(info.st_mode);
+}
+
 const char *stepc_base_name(const char *path)
 {
     const char *slash = strrchr(path, '/');

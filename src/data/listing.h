@@ -12,6 +12,9 @@ typedef struct {
 
 bool stepc_is_folder(const char *path);
 
+/* Anything that exists and is not a folder. */
+bool stepc_is_file(const char *path);
+
 /* The part after the last slash. */
 const char *stepc_base_name(const char *path);
 

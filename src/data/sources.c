@@ -8,6 +8,10 @@
 stepc_status stepc_read_split(const char *path, stepc_split split, stepc_dataset *set,
                               stepc_error *err)
 {
+    if (stepc_is_file(path) && stepc_has_idx_name(path))
+        return stepc_fail(err, STEPC_ERR_INPUT,
+                          "%s is one IDX file; give the folder that holds the images and labels",
+                          path);
     stepc_listing folder;
     STEPC_TRY(stepc_list_folder(path, &folder, err));
     stepc_status status = stepc_is_idx_folder(&folder)

@@ -242,6 +242,11 @@ static stepc_status copy(const stepc_weights_file *file, const stepc_stored_entr
 
 static stepc_status load(loader *l, stepc_error *err)
 {
+    if (stepc_state_count(l->state) == 0)
+        return stepc_fail(
+            err, STEPC_ERR_INPUT,
+            "cannot load %s: the state has no variables; call stepc_state_declare first",
+            l->file->path);
     decide_head(l);
     STEPC_TRY(compare(l, err));
     for (size_t i = 0; i < stepc_state_count(l->state); i++) {

@@ -134,6 +134,10 @@ stepc_status stepc_weights_save(const stepc_state *state, const char *path,
         return stepc_fail(err, STEPC_ERR_INPUT, "cannot save %s: the metadata is NULL", path);
     if (!state)
         return no_memory(path, err);
+    if (stepc_state_count(state) == 0)
+        return stepc_fail(
+            err, STEPC_ERR_INPUT,
+            "cannot save %s: the state has no variables; call stepc_state_declare first", path);
 
     contents selected = {0};
     STEPC_TRY(

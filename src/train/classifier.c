@@ -62,8 +62,12 @@ stepc_status stepc_classifier_build(stepc_classifier *classifier, bool may_repla
         return status;
     stepc_load_options options = {.head = may_replace_head ? origin->config.model->head : NULL,
                                   .always_replace_head = origin->has_other_classes};
-    return stepc_weights_load(classifier->state, origin->weights_path, &options,
-                              &classifier->loaded, err);
+    status = stepc_weights_load(classifier->state, origin->weights_path, &options,
+                                &classifier->loaded, err);
+    if (status != STEPC_OK)
+        return stepc_fail(err, status, "cannot load weights into %s: %s",
+                          origin->config.model->name, err->message);
+    return STEPC_OK;
 }
 
 void stepc_classifier_note_weights(const stepc_classifier *classifier)

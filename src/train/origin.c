@@ -1,7 +1,10 @@
 #include "train/origin.h"
 
+#include <errno.h>
+#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/common.h"
 #include "data/listing.h"
@@ -45,15 +48,45 @@ static stepc_status unknown_model(const char *name, stepc_error *err)
     return STEPC_ERR_INPUT;
 }
 
+static bool names_weights(const char *path)
+{
+    return fnmatch("*.safetensors", path, 0) == 0;
+}
+
+/* A folder of weights from another tool is easily taken for a run. */
+static stepc_status from_folder(const char *folder, const char *which_weights, stepc_origin *origin,
+                                stepc_error *err)
+{
+    stepc_status status = stepc_origin_from_run(folder, which_weights, origin, err);
+    stepc_listing listing;
+    if (status != STEPC_ERR_INPUT || stepc_is_run(folder) ||
+        stepc_list_folder(folder, &listing, NULL) != STEPC_OK)
+        return status;
+    const char *file = "FILE.safetensors";
+    for (int64_t i = 0; i < listing.files.count; i++)
+        if (names_weights(listing.files.items[i]))
+            file = listing.files.items[i];
+    stepc_error_format(
+        err, status, "%s is not a stepc run; for other weights, give --model NAME --pretrained %s",
+        folder, file);
+    stepc_listing_free(&listing);
+    return status;
+}
+
 static stepc_status from_model(const stepc_settings *settings, stepc_origin *origin,
                                stepc_error *err)
 {
     origin->config.model = stepc_model_find(settings->model, NULL);
     if (origin->config.model)
         return STEPC_OK;
-    if (!stepc_is_folder(settings->model))
-        return unknown_model(settings->model, err);
-    return stepc_origin_from_run(settings->model, settings->weights, origin, err);
+    if (stepc_is_folder(settings->model))
+        return from_folder(settings->model, settings->weights, origin, err);
+    if (names_weights(settings->model) || stepc_is_file(settings->model))
+        return stepc_fail(err, STEPC_ERR_INPUT,
+                          "--model takes a name or a run, not a file; for weights, give --model "
+                          "NAME --pretrained %s",
+                          settings->model);
+    return unknown_model(settings->model, err);
 }
 
 static stepc_status from_pretrained_run(const stepc_settings *settings, stepc_origin *origin,
@@ -61,7 +94,7 @@ static stepc_status from_pretrained_run(const stepc_settings *settings, stepc_or
 {
     const stepc_model_info *asked = origin->config.model;
     stepc_origin_free(origin);
-    STEPC_TRY(stepc_origin_from_run(settings->pretrained, settings->weights, origin, err));
+    STEPC_TRY(from_folder(settings->pretrained, settings->weights, origin, err));
     if (asked && asked != origin->config.model)
         return stepc_fail(err, STEPC_ERR_INPUT, "the run %s trained a %s, not a %s",
                           settings->pretrained, origin->config.model->name, asked->name);
@@ -80,6 +113,11 @@ static stepc_status from_weights_file(const char *path, stepc_origin *origin, st
     return origin->weights_path ? STEPC_OK : stepc_fail(err, STEPC_ERR_MEMORY, "out of memory");
 }
 
+static bool may_be_hub_id(const char *text)
+{
+    return !names_weights(text) && access(text, F_OK) != 0 && errno == ENOENT;
+}
+
 stepc_status stepc_origin_from_flags(const stepc_settings *settings, stepc_origin *origin,
                                      stepc_error *err)
 {
@@ -88,6 +126,11 @@ stepc_status stepc_origin_from_flags(const stepc_settings *settings, stepc_origi
         STEPC_TRY(from_model(settings, origin, err));
     if (settings->pretrained && stepc_is_folder(settings->pretrained))
         return from_pretrained_run(settings, origin, err);
+    if (settings->pretrained && may_be_hub_id(settings->pretrained))
+        return stepc_fail(err, STEPC_ERR_INPUT,
+                          "--pretrained %s is no file or run; if it is a hub id, download its "
+                          "model.safetensors and give that file",
+                          settings->pretrained);
     if (!settings->model)
         return stepc_fail(err, STEPC_ERR_INPUT, "--model is missing; try --model resnet18");
     if (settings->weights && (settings->pretrained || !origin->weights_path))

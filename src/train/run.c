@@ -67,6 +67,11 @@ bool stepc_is_run(const char *folder)
 stepc_status stepc_run_read(const char *folder, const char *which, stepc_config *config,
                             char **weights_path, stepc_error *err)
 {
+    if (stepc_is_file(folder))
+        return stepc_fail(err, STEPC_ERR_INPUT,
+                          "%s is a file, not a run; give the run's folder, and choose its weights "
+                          "with --weights best|last",
+                          folder);
     if (!stepc_is_folder(folder))
         return stepc_fail(err, STEPC_ERR_INPUT, "%s is not a run: there is no such folder", folder);
     if (!has_file(folder, CONFIG) && errno == ENOENT)
@@ -123,7 +128,7 @@ static const char *foreign_file(const char *folder)
 
 stepc_status stepc_run_check_free(const char *folder, bool overwrite, stepc_error *err)
 {
-    if (access(folder, F_OK) == 0 && !stepc_is_folder(folder))
+    if (stepc_is_file(folder))
         return stepc_fail(err, STEPC_ERR_INPUT, "--out %s is a file, not a folder", folder);
     const char *foreign = foreign_file(folder);
     if (foreign)

@@ -61,6 +61,11 @@ stepc_status stepc_training_prepare(stepc_training *job, stepc_settings *setting
     STEPC_TRY(stepc_splits_load(settings, classifier->pool, &job->data, err));
     STEPC_TRY(stepc_origin_set_classes(origin, &job->data.train.classes, err));
     stepc_recipe_for_training(settings, origin, &job->data.train);
+    if (settings->warmup_epochs > (double)settings->epochs)
+        return stepc_fail(err, STEPC_ERR_INPUT,
+                          "--warmup-epochs %g is more than --epochs %" PRId64
+                          ", so the rate would never reach --lr",
+                          settings->warmup_epochs, settings->epochs);
 
     STEPC_TRY(stepc_classifier_build(classifier, true, err));
     STEPC_TRY(stepc_classifier_compile_training(classifier, err));

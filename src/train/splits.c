@@ -53,7 +53,7 @@ void stepc_note_skipped(const stepc_dataset *set)
 {
     const stepc_names *skipped = &set->skipped;
     for (int64_t i = 0; i < skipped->count && i < MAX_SKIPS_LISTED; i++)
-        stepc_note("skipped %s", skipped->items[i]);
+        stepc_note("skipped: %s", skipped->items[i]);
     if (skipped->count > MAX_SKIPS_LISTED)
         stepc_note("skipped %" PRId64 " more", skipped->count - MAX_SKIPS_LISTED);
     if (set->bad_files > 0)

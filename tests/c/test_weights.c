@@ -118,6 +118,20 @@ static void test_looking_at_a_file(void **context)
     stepc_weights_close(file);
 }
 
+static void test_an_empty_state_is_refused(void **context)
+{
+    rig *r = *context;
+    declare_model(r, 0, 3, 5);
+    save(r, 0);
+    rig_restart(r, 0);
+    expect_error(stepc_weights_save(r->state, path, NULL, &r->err), &r->err, STEPC_ERR_INPUT,
+                 "stepc_state_declare");
+    expect_error(load(r, (stepc_load_options){0}, NULL), &r->err, STEPC_ERR_INPUT,
+                 "stepc_state_declare");
+    declare_model(r, 0, 3, 5);
+    expect_ok(load(r, (stepc_load_options){0}, NULL), &r->err);
+}
+
 static void test_one_error_lists_every_mismatch(void **context)
 {
     rig *r = *context;
@@ -278,6 +292,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         RIG_TEST_ON_EACH_DEVICE(test_training_resumes_with_the_same_bits),
         RIG_TEST(test_looking_at_a_file),
+        RIG_TEST(test_an_empty_state_is_refused),
         RIG_TEST(test_one_error_lists_every_mismatch),
         RIG_TEST(test_head_is_replaced_only_when_allowed_and_needed),
         RIG_TEST(test_colour_stem_is_summed_for_grey_images),

@@ -32,6 +32,7 @@ def original(tmp_path_factory):
     weights["conv1.weight"] = weights["conv1.weight"][:5]
     save_file(weights, folder / "narrow.safetensors")
     (folder / "cut.safetensors").write_bytes((folder / "run/model.safetensors").read_bytes()[:-9])
+    cli.make_idx(folder / "idx", "train", 3)
     (folder / "hub").mkdir()
     (folder / "hub/config.json").write_text('{"architecture": "resnet8"}')
     save_file(load_file(folder / "run/model.safetensors"), folder / "hub/model.safetensors")
@@ -63,6 +64,14 @@ NO_COMPILER = {"CC": "no-such-compiler", "STEPC_CACHE": "empty-cache"}
         ({"val_data": "data", "val_fraction": 0.1}, 2, "not both"),
         ({"num_classes": 2}, 2, "--num-classes is 2, but data has 3"),
         ({"pretrained": "narrow.safetensors"}, 2, "conv1.weight (F32 [5, 3, 3, 3] in the file"),
+        ({"pretrained": "narrow.safetensors"}, 2, "cannot load weights into resnet8"),
+        ({"model": "hub/model.safetensors"}, 2, "--pretrained hub/model.safetensors"),
+        ({"model": "hub"}, 2, "--pretrained hub/model.safetensors"),
+        ({"pretrained": "hub"}, 2, "--pretrained hub/model.safetensors"),
+        ({"pretrained": "empty"}, 2, "empty is not a stepc run; for other weights"),
+        ({"pretrained": "timm/resnet18.a1_in1k"}, 2, "download its model.safetensors"),
+        ({"warmup_epochs": 1.5}, 2, "--warmup-epochs 1.5 is more than --epochs 1"),
+        ({"data": "idx/train-images-idx3-ubyte.gz"}, 2, "one IDX file; give the folder"),
         ({"pretrained": "cut.safetensors"}, 2, "cut.safetensors"),
         ({"pretrained": "nothing.safetensors"}, 2, "nothing.safetensors"),
         ({"pretrained": "run", "model": "resnet18"}, 2, "trained a resnet8, not a resnet18"),
@@ -167,6 +176,10 @@ def test_a_result_that_cannot_be_written_is_a_failure():
         ("train --val-fraction 1", "from 0 to below 1"),
         ("train --std 1 0 1", "--std must be a number from"),
         ("train --mean 0.5 0.5", "three numbers"),
+        ("train --mean 0.5,0.5,0.5", "no commas"),
+        ("train --mean 124 116 104", "divide --mean and --std by 255"),
+        ("help trian", "did you mean train?"),
+        ("eval run/best.safetensors --data data", "is a file, not a run; give the run's folder"),
         ("train --opt sg", "one of sgd|nesterov|adamw"),
         ("train --json=yes", "takes no value"),
         ("bench --model resnet8 --weights last", "none come from a run"),
@@ -215,6 +228,14 @@ def test_a_config_saved_on_windows(here):
     assert "save it as UTF-8" in cli.refusal(2, "predict", "run", "data")
     path.write_text(text[:50])
     assert "config.json: line 3" in cli.refusal(2, "predict", "run", "data")
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_help_gives_the_commands_own_defaults(name):
+    text = cli.succeed("help", name).stdout
+    assert text == cli.succeed(name, "--help").stdout
+    assert text.count("(default: the run's)") == (4 if name in ("eval", "predict") else 0)
+    assert ("less for little data" in text) == (name == "train")
 
 
 def test_help_and_the_manual_list_the_same_flags():

@@ -150,6 +150,14 @@ def test_eval_finds_the_images_that_train_held_out(data, out):
     assert cli.report("eval", out, data=data, **split)["loss"] == pytest.approx(result["loss"])
 
 
+def test_eval_warns_when_it_may_score_training_images(data, out):
+    train(data / "train", out, epochs=1)
+    warning = cli.succeed("eval", out, data=data / "train").stderr
+    assert "scores training images: give train's --val-fraction" in warning
+    assert cli.succeed("eval", out, data=data / "train", val_fraction=0.1).stderr == ""
+    assert cli.succeed("eval", out, data=data).stderr == ""
+
+
 def test_a_class_missing_from_validation_shifts_no_index(data, out):
     shutil.rmtree(data / "val/b")
     result = train(data, out, epochs=12)
