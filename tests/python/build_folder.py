@@ -4,10 +4,12 @@ import os
 from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parents[2]
+# Resolved now, since some tests change the working folder.
+BUILD = Path(os.environ.get("STEPC_BUILD", REPOSITORY / "build")).resolve()
 
 
 def built(name: str) -> Path:
-    path = Path(os.environ.get("STEPC_BUILD", REPOSITORY / "build")).resolve() / name
+    path = BUILD / name
     if not path.exists():
         raise FileNotFoundError(f"{path} is missing: run `make` first, or set STEPC_BUILD")
     return path
