@@ -51,6 +51,7 @@ typedef enum {
     STEPC_ROLE_BUFFER = 2,         /* Part of the model, not trained: running statistics. */
     STEPC_ROLE_PROGRESS = 4,       /* Needed only to go on training: moments, counters. */
     STEPC_ROLE_HYPERPARAMETER = 8, /* Set between steps, with no recompilation. */
+    STEPC_ROLE_CONSTANT = 16, /* A table that the graph needs and the model's weights leave out. */
 } stepc_role;
 
 typedef enum {

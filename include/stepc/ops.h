@@ -46,6 +46,7 @@ stepc_value *stepc_sin(stepc_graph *g, stepc_value *x);
 stepc_value *stepc_cos(stepc_graph *g, stepc_value *x);
 stepc_value *stepc_tanh(stepc_graph *g, stepc_value *x);
 stepc_value *stepc_erf(stepc_graph *g, stepc_value *x);
+stepc_value *stepc_floor(stepc_graph *g, stepc_value *x); /* Its gradient is 0. */
 
 stepc_value *stepc_relu(stepc_graph *g, stepc_value *x);
 stepc_value *stepc_gelu(stepc_graph *g, stepc_value *x); /* The exact form, with erf. */
@@ -72,6 +73,29 @@ stepc_value *stepc_reshape(stepc_graph *g, stepc_value *x, stepc_shape shape);
 /* Axis i of the result is axis order.axes[i] of x. */
 stepc_value *stepc_permute(stepc_graph *g, stepc_value *x, stepc_axes order);
 stepc_value *stepc_broadcast(stepc_graph *g, stepc_value *x, stepc_shape shape);
+
+/* `length` elements along `axis`, from `start` and `step` apart. Where the axis depends on the
+ * batch, start and length must be whole batches, such as the second half of [2*B], and step 1. */
+stepc_value *stepc_slice(stepc_graph *g, stepc_value *x, int axis, stepc_dim start,
+                         stepc_dim length, int64_t step);
+
+/* ---- Joining and indexing ---- */
+
+/* The other axes must agree. Sizes that depend on the batch join only with their like. */
+stepc_value *stepc_concat(stepc_graph *g, stepc_value *const *values, size_t count, int axis);
+
+/* Puts `before` and `after` copies of `value` around x along `axis`. */
+stepc_value *stepc_pad(stepc_graph *g, stepc_value *x, int axis, int64_t before, int64_t after,
+                       double value);
+
+/* Picks along `axis`, like torch.take_along_dim. The int64 `indices` have x's rank and stretch over
+ * its other axes, so [N, 1] picks rows of a matrix. An index out of range fails the step. */
+stepc_value *stepc_gather(stepc_graph *g, stepc_value *x, int axis, stepc_value *indices);
+
+/* The reverse, for float32: adds each element of x, at its index, to zeros that are `length` long
+ * on `axis`. */
+stepc_value *stepc_scatter_add(stepc_graph *g, stepc_value *x, int axis, stepc_value *indices,
+                               stepc_dim length);
 
 /* ---- Reductions of float32 ----
  * `keep` leaves reduced axes in place with size 1. An empty list of axes reduces nothing. */
@@ -114,12 +138,19 @@ typedef struct {
 stepc_value *stepc_conv2d(stepc_graph *g, stepc_value *x, stepc_value *weight,
                           stepc_conv_options options);
 
+/* [B, C, H, W] with weights [C, F / groups, KH, KW] -> [B, F, H', W']. The extra rows and columns
+ * are PyTorch's output_padding. */
+stepc_value *stepc_conv_transpose2d(stepc_graph *g, stepc_value *x, stepc_value *weight,
+                                    stepc_conv_options options, int64_t extra_rows,
+                                    int64_t extra_columns);
+
 typedef struct {
     int64_t window[2];
     int64_t stride[2];  /* 0 means the window's size. */
     int64_t padding[2]; /* At most half the window. */
     bool ceil_mode;
     bool exclude_padding; /* For averages: PyTorch's count_include_pad=False. */
+    int64_t dilation[2];  /* For maxima. 0 means 1. */
 } stepc_pooling_options;
 
 /* [B, C, H, W] -> [B, C, H', W']. The first maximum in reading order takes the gradient. */

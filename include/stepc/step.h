@@ -36,7 +36,13 @@ typedef struct {
      * only when it stores a variable or an output. */
     const char *device;
     int threads; /* 0 uses the cores that this process may. The results do not depend on it. */
+    bool allow_unused; /* Parameters that the loss does not reach are left alone, not refused. */
 } stepc_step_options;
+
+/* Whether a gradient of `loss` reaches each of `values`, decided from the graph alone. */
+stepc_status stepc_find_reached(const stepc_graph *graph, const stepc_value *loss,
+                                stepc_value *const *values, size_t count, bool *reached,
+                                stepc_error *err);
 
 /* On success the caller owns *step; on failure it is NULL. The step borrows `state` for life and
  * `graph` only for this call. `options` may be NULL. The CPU device runs $CC (else cc) unless the
@@ -49,6 +55,9 @@ void stepc_step_free(stepc_step *step);
 /* Claims the memory for a batch size now, so that a batch too large fails before any work is done.
  * stepc_step_run does this when it needs to. Never recompiles. */
 stepc_status stepc_step_reserve(stepc_step *step, int64_t batch, stepc_error *err);
+
+/* Gives that memory back, with the outputs, until the next run or reservation. */
+void stepc_step_release_memory(stepc_step *step);
 
 /* Runs one step. `inputs` holds one pointer for each stepc_input of the graph, in order. A step
  * that fails changes no variable. */

@@ -9,6 +9,7 @@
 #include "stepc/nn.h"
 #include "stepc/ops.h"
 #include "stepc/optim.h"
+#include "stepc/script.h"
 #include "stepc/shape.h"
 #include "stepc/state.h"
 #include "stepc/step.h"

@@ -25,7 +25,7 @@ static size_t bucket_of(const stepc_graph *g, const stepc_op *op, stepc_value *c
     if (attr->text)
         return bucket_of_text(g, attr->text);
     uint64_t key[3 + STEPC_MAX_OPERANDS] = {
-        (uintptr_t)op, bits_of(attr->number),
+        (uintptr_t)op, bits_of(attr->number) + (uint64_t)attr->start.coefficient,
         (uint64_t)stepc_shape_elements(&attr->shape).coefficient};
     for (int i = 0; i < op->operand_count; i++)
         key[3 + i] = operands[i]->id;
@@ -36,7 +36,8 @@ static bool attributes_equal(const stepc_attributes *a, const stepc_attributes *
 {
     return stepc_shape_equal(&a->shape, &b->shape) && a->dtype == b->dtype &&
            bits_of(a->number) == bits_of(b->number) && a->integer == b->integer &&
-           a->axes == b->axes && memcmp(&a->order, &b->order, sizeof a->order) == 0 &&
+           stepc_dim_equal(a->start, b->start) && a->axes == b->axes &&
+           memcmp(&a->order, &b->order, sizeof a->order) == 0 &&
            memcmp(&a->window, &b->window, sizeof a->window) == 0 &&
            (a->text && b->text ? strcmp(a->text, b->text) == 0 : a->text == b->text);
 }

@@ -33,6 +33,7 @@ typedef struct {
     stepc_dtype dtype;
     double number;
     int64_t integer;
+    stepc_dim start;
     stepc_axis_set axes;
     stepc_order order;
     stepc_window window;

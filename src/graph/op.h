@@ -16,6 +16,7 @@ typedef enum {
     STEPC_OP_EFFECT,      /* No results; never pruned. */
     STEPC_OP_ELEMENTWISE, /* Operands and result have one shape. */
     STEPC_OP_VIEW,        /* Rearranges its operand. */
+    STEPC_OP_JOIN,        /* Lays its operands side by side along attr.axes. */
     STEPC_OP_REDUCTION,   /* Shrinks attr.axes to size 1. */
     STEPC_OP_KERNEL,      /* Runs as a hand-written kernel. */
     STEPC_OP_COMPOSITE,   /* Has its own gradient, and is decomposed after differentiation. */
@@ -31,6 +32,7 @@ typedef enum {
     STEPC_RESULT_IMAGES,   /* Channels-last. */
     STEPC_RESULT_MATRICES, /* Each row-major or each column-major. */
     STEPC_RESULT_ANY_ORDER,
+    STEPC_RESULT_ROW_MAJOR,
 } stepc_result_layout;
 
 /* A dense row-major float64 tensor, for reference meanings. */
@@ -73,6 +75,8 @@ struct stepc_op {
 
     /* VIEW: the result's strides over the operand's memory. False if it needs a dense copy. */
     bool (*view)(const stepc_node *node, const stepc_strides *in, stepc_strides *out);
+    /* The elements that it skips at the start, if it may skip any. */
+    stepc_dim (*view_offset)(const stepc_node *node, const stepc_strides *in);
 
     stepc_reduction reduction;
 
@@ -92,11 +96,11 @@ struct stepc_op {
 #define STEPC_EACH_OP(X) \
     X(input) X(variable) X(constant) X(size) X(iota) X(output) X(assign) X(check) \
     X(add) X(sub) X(mul) X(div) X(pow) X(maximum) X(minimum) X(neg) X(abs) \
-    X(sqrt) X(exp) X(log) X(log1p) X(sin) X(cos) X(tanh) X(erf) \
+    X(sqrt) X(exp) X(log) X(log1p) X(sin) X(cos) X(tanh) X(erf) X(floor) \
     X(less) X(less_equal) X(equal) X(logical_and) X(logical_not) X(where) X(cast) X(detach) \
     X(relu) X(sigmoid) X(gelu) X(softplus) X(random_key) X(random_uniform) \
-    X(reshape) X(permute) X(broadcast) X(sum) X(max) X(moments) \
-    X(normalize) X(softmax) X(log_softmax) \
+    X(reshape) X(permute) X(broadcast) X(slice) X(concat) X(gather) X(scatter_add) \
+    X(sum) X(max) X(moments) X(normalize) X(softmax) X(log_softmax) \
     X(matmul) X(conv) X(conv_input_grad) X(conv_weight_grad) \
     X(max_pool) X(max_pool_grad) X(sum_pool) X(sum_pool_grad)
 /* clang-format on */

@@ -68,9 +68,21 @@ int64_t stepc_shape_count(stepc_shape shape, int64_t batch)
     return stepc_dim_at(stepc_shape_elements(&shape), batch);
 }
 
+bool stepc_dims_are_alike(stepc_dim a, stepc_dim b)
+{
+    return memcmp(a.powers, b.powers, sizeof a.powers) == 0;
+}
+
 bool stepc_dim_equal(stepc_dim a, stepc_dim b)
 {
-    return a.coefficient == b.coefficient && memcmp(a.powers, b.powers, sizeof a.powers) == 0;
+    return a.coefficient == b.coefficient && stepc_dims_are_alike(a, b);
+}
+
+bool stepc_dim_sum(stepc_dim a, stepc_dim b, stepc_dim *sum)
+{
+    *sum = a.coefficient ? a : b;
+    return (a.coefficient == 0 || b.coefficient == 0 || stepc_dims_are_alike(a, b)) &&
+           !__builtin_add_overflow(a.coefficient, b.coefficient, &sum->coefficient);
 }
 
 bool stepc_dim_divides(stepc_dim part, stepc_dim whole)

@@ -25,6 +25,12 @@ static inline bool stepc_dim_is(stepc_dim dim, int64_t size)
     return stepc_dim_equal(dim, stepc_fixed(size));
 }
 
+/* True when both have the same powers of the symbols. */
+bool stepc_dims_are_alike(stepc_dim a, stepc_dim b);
+
+/* False if the sum is no monomial, or overflows. */
+bool stepc_dim_sum(stepc_dim a, stepc_dim b, stepc_dim *sum);
+
 /* True when `whole` is a multiple of `part` at every batch size. */
 bool stepc_dim_divides(stepc_dim part, stepc_dim whole);
 

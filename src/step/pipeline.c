@@ -7,7 +7,7 @@
 
 static stepc_graph *(*const FINAL_PASSES[])(const stepc_graph *) = {stepc_decompose, stepc_prune};
 
-static void add_training(stepc_graph *g, stepc_value *loss, stepc_optimizer optimizer)
+static void add_training(stepc_graph *g, stepc_value *loss, const stepc_step_options *options)
 {
     if (!stepc_accepts(g, loss))
         return;
@@ -19,11 +19,11 @@ static void add_training(stepc_graph *g, stepc_value *loss, stepc_optimizer opti
     stepc_check(g, is_finite, loss, STEPC_ERR_NUMERIC, "the loss is not finite");
 
     size_t count;
-    const stepc_trainable *trainables = stepc_add_gradients(g, loss, &count);
+    const stepc_trainable *trainables = stepc_add_gradients(g, loss, options->allow_unused, &count);
     if (!trainables)
         return;
     g->phase = STEPC_PHASE_UPDATE;
-    optimizer.build(g, trainables, count, optimizer.config);
+    options->optimizer.build(g, trainables, count, options->optimizer.config);
 }
 
 static const char *options_fault(const stepc_graph *graph, const stepc_step_options *options)
@@ -45,7 +45,7 @@ stepc_graph *stepc_build_step_graph(const stepc_graph *graph, const stepc_step_o
     if (fault)
         stepc_graph_fail(g, STEPC_ERR_INPUT, "%s", fault);
     else if (options->loss)
-        add_training(g, loss, options->optimizer);
+        add_training(g, loss, options);
 
     for (size_t i = 0; i < STEPC_COUNT(FINAL_PASSES) && stepc_graph_ok(g); i++) {
         stepc_graph *next = FINAL_PASSES[i](g);

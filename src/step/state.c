@@ -20,8 +20,8 @@ enum {
 
 typedef struct variable {
     stepc_tensor tensor;
-    void *own_memory; /* NULL once the caller has bound its own. */
-    double declared_value;
+    void *own_memory;      /* NULL once the caller has bound its own. */
+    double declared_value; /* NaN if the caller attached it, and so set its value. */
     struct variable *next_in_bucket;
 } variable;
 
@@ -219,7 +219,7 @@ static stepc_status check_declarations(const stepc_state *state, const stepc_gra
 static void redeclare(variable *entry, stepc_init init)
 {
     if (entry->tensor.role != STEPC_ROLE_HYPERPARAMETER || init.kind != STEPC_INIT_CONSTANT ||
-        init.scale == entry->declared_value)
+        init.scale == entry->declared_value || isnan(entry->declared_value))
         return;
     entry->declared_value = init.scale;
     stepc_initialise(&entry->tensor, init, 0);
@@ -322,30 +322,78 @@ stepc_status stepc_state_set(stepc_state *state, const char *name, double value,
     return STEPC_OK;
 }
 
+/* ---- The caller's memory ---- */
+
+static stepc_status point_at(stepc_tensor *tensor, void *data, const int64_t *strides,
+                             stepc_error *err)
+{
+    if (!data || (uintptr_t)data % stepc_dtype_size(tensor->dtype) != 0)
+        return stepc_fail(err, STEPC_ERR_INPUT,
+                          "variable '%s' needs memory of your own that is aligned for %s",
+                          tensor->name, stepc_dtype_name(tensor->dtype));
+    make_row_major(tensor);
+    stepc_shape shape = stepc_make_shape(tensor->rank, tensor->sizes);
+    stepc_strides layout = {0};
+    for (int axis = 0; axis < tensor->rank; axis++) {
+        if (strides && tensor->sizes[axis] > 1)
+            tensor->strides[axis] = strides[axis];
+        layout.of[axis] = stepc_fixed(tensor->strides[axis]);
+    }
+    stepc_walk walk = stepc_walk_of(&shape, &layout, stepc_order_of(&shape, &layout));
+    if (!stepc_walk_is_dense(&walk))
+        return stepc_fail(err, STEPC_ERR_UNSUPPORTED,
+                          "the strides given for variable '%s' leave gaps or overlap",
+                          tensor->name);
+    tensor->data = data;
+    return STEPC_OK;
+}
+
 stepc_status stepc_state_bind(stepc_state *state, const char *name, void *data,
                               const int64_t *strides, stepc_error *err)
 {
     variable *entry;
     STEPC_TRY(require(state, name, &entry, err));
     stepc_tensor bound = entry->tensor;
-    if (!data || data == entry->own_memory || (uintptr_t)data % stepc_dtype_size(bound.dtype) != 0)
-        return stepc_fail(err, STEPC_ERR_INPUT,
-                          "variable '%s' needs memory of your own that is aligned for %s", name,
-                          stepc_dtype_name(bound.dtype));
-    make_row_major(&bound);
-    stepc_shape shape = stepc_make_shape(bound.rank, bound.sizes);
-    stepc_strides layout = {0};
-    for (int axis = 0; axis < bound.rank; axis++) {
-        if (strides && bound.sizes[axis] > 1)
-            bound.strides[axis] = strides[axis];
-        layout.of[axis] = stepc_fixed(bound.strides[axis]);
-    }
-    stepc_walk walk = stepc_walk_of(&shape, &layout, stepc_order_of(&shape, &layout));
-    if (!stepc_walk_is_dense(&walk))
-        return stepc_fail(err, STEPC_ERR_UNSUPPORTED,
-                          "the strides given for variable '%s' leave gaps or overlap", name);
+    STEPC_TRY(point_at(&bound, data == entry->own_memory ? NULL : data, strides, err));
     release_memory(entry);
-    bound.data = data;
     entry->tensor = bound;
+    return STEPC_OK;
+}
+
+static bool is_possible(const stepc_tensor *tensor)
+{
+    if (!tensor || !tensor->name || (unsigned)tensor->dtype > STEPC_BOOL ||
+        (unsigned)tensor->rank > STEPC_MAX_RANK)
+        return false;
+    for (int axis = 0; axis < tensor->rank; axis++)
+        if (tensor->sizes[axis] < 1)
+            return false;
+    int64_t count = stepc_shape_count(stepc_make_shape(tensor->rank, tensor->sizes), 1);
+    return count > 0 && count <= INT64_MAX / ALIGNMENT;
+}
+
+stepc_status stepc_state_attach(stepc_state *state, const stepc_tensor *tensor, stepc_error *err)
+{
+    if (!state || !is_possible(tensor))
+        return stepc_fail(err, STEPC_ERR_INPUT,
+                          "attaching needs a state and a tensor with a name, a type and at most %d "
+                          "sizes above 0",
+                          STEPC_MAX_RANK);
+    const stepc_tensor *held = stepc_state_find(state, tensor->name);
+    if (held && (held->dtype != tensor->dtype || held->rank != tensor->rank ||
+                 memcmp(held->sizes, tensor->sizes, (size_t)held->rank * sizeof(int64_t)) != 0))
+        return stepc_fail(err, STEPC_ERR_SHAPE,
+                          "variable '%s' has another type or shape in the state", tensor->name);
+    if (held)
+        return stepc_state_bind(state, tensor->name, tensor->data, tensor->strides, err);
+
+    stepc_tensor own = *tensor;
+    STEPC_TRY(point_at(&own, tensor->data, tensor->strides, err));
+    own.name = stepc_region_string(&state->region, tensor->name);
+    variable *entry = STEPC_NEW(&state->region, variable, 1);
+    if (!own.name || !entry || !make_room(state))
+        return stepc_fail(err, STEPC_ERR_MEMORY, "out of memory for variable '%s'", tensor->name);
+    *entry = (variable){.tensor = own, .declared_value = NAN};
+    append(state, entry);
     return STEPC_OK;
 }

@@ -144,6 +144,15 @@ stepc_status stepc_step_reserve(stepc_step *step, int64_t batch, stepc_error *er
     return STEPC_OK;
 }
 
+void stepc_step_release_memory(stepc_step *step)
+{
+    if (!step)
+        return;
+    step->has_results = false;
+    step->reserved_batch = 0;
+    stepc_workspace_free(&step->workspace);
+}
+
 static stepc_status check_arguments(const stepc_step *step, const void *const *inputs,
                                     size_t input_count, stepc_error *err)
 {

@@ -1,7 +1,10 @@
 #include "transform/gradients.h"
 
+#include <stdlib.h>
+
 #include "base/text.h"
 #include "graph/ops/rules.h"
+#include "transform/parts.h"
 
 enum {
     MOST_NAMES_LISTED = 24
@@ -11,6 +14,7 @@ enum {
 typedef struct {
     bool depends_on_parameter;
     stepc_value *gradient;
+    stepc_part *parts; /* Still to be added to it. */
 } adjoint;
 
 static bool is_parameter(const stepc_node *node)
@@ -43,18 +47,29 @@ static void accumulate(stepc_graph *g, const stepc_node *node, const stepc_value
     total->gradient = total->gradient ? stepc_add(g, total->gradient, gradient) : gradient;
 }
 
+static stepc_value *total_of(stepc_graph *g, adjoint *total)
+{
+    while (total->parts) {
+        stepc_value *joined = stepc_join_parts(g, &total->parts);
+        total->gradient = total->gradient ? stepc_add(g, total->gradient, joined) : joined;
+    }
+    return total->gradient;
+}
+
 static void propagate(stepc_graph *g, const stepc_node *node, adjoint *adjoints)
 {
     stepc_value *dy[STEPC_MAX_RESULTS] = {0};
     bool is_reached = false;
+    g->scope.path = node->scope;
     for (int i = 0; i < node->result_count; i++) {
-        dy[i] = adjoints[node->out[i].id].gradient;
+        dy[i] = total_of(g, &adjoints[node->out[i].id]);
         is_reached = is_reached || dy[i];
     }
     if (!is_reached || node->op->gradient_kind == STEPC_GRADIENT_STOPS)
         return;
+    if (stepc_defer_part(g, &adjoints[node->in[0]->id].parts, node, *dy))
+        return;
 
-    g->scope.path = node->scope;
     if (node->op->gradient_kind == STEPC_GRADIENT_REFUSED) {
         stepc_graph_fail(g, STEPC_ERR_UNSUPPORTED, "%s has no gradient rule", node->op->name);
         return;
@@ -86,7 +101,8 @@ static void refuse_missing(stepc_graph *g, const stepc_trainable *trainables, si
     stepc_text_free(&names);
 }
 
-const stepc_trainable *stepc_add_gradients(stepc_graph *g, stepc_value *loss, size_t *count)
+const stepc_trainable *stepc_add_gradients(stepc_graph *g, stepc_value *loss, bool allow_unused,
+                                           size_t *count)
 {
     *count = 0;
     if (!stepc_accepts(g, loss))
@@ -108,9 +124,37 @@ const stepc_trainable *stepc_add_gradients(stepc_graph *g, stepc_value *loss, si
     g->scope.path = "";
 
     for (const stepc_node *node = g->first; node; node = node->next)
-        if (is_parameter(node))
+        if (is_parameter(node) && (adjoints[node->out->id].gradient || !allow_unused))
             trainables[(*count)++] =
                 (stepc_trainable){node->attr.text, node->out, adjoints[node->out->id].gradient};
     refuse_missing(g, trainables, *count);
     return stepc_graph_ok(g) ? trainables : NULL;
+}
+
+stepc_status stepc_find_reached(const stepc_graph *graph, const stepc_value *loss,
+                                stepc_value *const *values, size_t count, bool *reached,
+                                stepc_error *err)
+{
+    STEPC_TRY(stepc_graph_status(graph, err));
+    for (size_t i = 0; i <= count; i++) {
+        const stepc_value *value = i < count ? values[i] : loss;
+        if (!value || value->node->graph != graph)
+            return stepc_fail(err, STEPC_ERR_INPUT, "a value is NULL or belongs to another graph");
+    }
+    bool *has_gradient = calloc(graph->value_count, sizeof *has_gradient);
+    if (!has_gradient)
+        return stepc_fail(err, STEPC_ERR_MEMORY, "out of memory following the gradients");
+    has_gradient[loss->id] = true;
+    for (const stepc_node *node = graph->last; node; node = node->previous) {
+        bool passes = false;
+        for (int i = 0; i < node->result_count; i++)
+            passes = passes || has_gradient[node->out[i].id];
+        passes = passes && node->op->gradient_kind != STEPC_GRADIENT_STOPS;
+        for (int i = 0; passes && i < node->operand_count; i++)
+            has_gradient[node->in[i]->id] = stepc_is_float(node->in[i]->dtype);
+    }
+    for (size_t i = 0; i < count; i++)
+        reached[i] = has_gradient[values[i]->id];
+    free(has_gradient);
+    return STEPC_OK;
 }

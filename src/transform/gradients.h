@@ -7,6 +7,7 @@
 
 /* Appends the gradient of the scalar `loss` for every parameter, and lists the parameters in the
  * graph's memory. Fails the graph, naming them, if the loss does not reach some. */
-const stepc_trainable *stepc_add_gradients(stepc_graph *g, stepc_value *loss, size_t *count);
+const stepc_trainable *stepc_add_gradients(stepc_graph *g, stepc_value *loss, bool allow_unused,
+                                           size_t *count);
 
 #endif

@@ -152,16 +152,33 @@ static int emit_term(emitter *e, stepc_term *term, bool per_row)
     return term->emitted_name;
 }
 
+static void store_in_loop(emitter *e, const stepc_stream *stream, int value)
+{
+    stepc_text_add(&e->loop, "            store_%s(b%d + (o%d + c), v%d, m);\n",
+                   stepc_element_type(stream->operand.term->dtype), stream->id, stream->id, value);
+}
+
 static void emit_store(emitter *e, stepc_term *destination, int value, bool per_row)
 {
-    int id = whole_stream(e, destination, per_row)->id;
-    const char *type = stepc_element_type(destination->dtype);
+    const stepc_stream *stream = whole_stream(e, destination, per_row);
     if (per_row)
-        stepc_text_add(&e->frame.row, "        store_%s(b%d + o%d, v%d, 1);\n", type, id, id,
-                       value);
+        stepc_text_add(&e->frame.row, "        store_%s(b%d + o%d, v%d, 1);\n",
+                       stepc_element_type(destination->dtype), stream->id, stream->id, value);
     else
-        stepc_text_add(&e->loop, "            store_%s(b%d + (o%d + c), v%d, m);\n", type, id, id,
-                       value);
+        store_in_loop(e, stream, value);
+}
+
+static void emit_piece(emitter *e, const stepc_term *piece)
+{
+    int value = emit_operand(e, piece->operands, false);
+    const stepc_stream *stream = stream_of(e, piece->destination, false);
+    const char *type = stepc_element_type(piece->dtype);
+    int id = stream->id, step = stream->step_size;
+    if (stream->step == STEPC_STEP_OTHER)
+        stepc_text_add(&e->loop, "            scatter_%s(b%d + (o%d + c * n%d), n%d, v%d, m);\n",
+                       type, id, id, step, step, value);
+    else
+        store_in_loop(e, stream, value);
 }
 
 static bool sums_long_rows(const stepc_term *term)
@@ -210,6 +227,8 @@ static void emit_member(emitter *e, stepc_term *member)
         emit_row_accumulation(e, member);
     } else if (member->kind == STEPC_TERM_COLUMN_REDUCTION) {
         emit_column_accumulation(e, member);
+    } else if (member->kind == STEPC_TERM_PIECE) {
+        emit_piece(e, member);
     } else if (member->kind == STEPC_TERM_ASSIGN) {
         emit_store(e, member->target, emit_operand(e, member->operands, false), false);
     } else {

@@ -54,7 +54,7 @@ static bool fit_loops(const stepc_term *root, const stepc_term *anchor, placemen
     if (!stepc_merge_breaks(&loops->breaks, loops->domain, &root->breaks, scale) ||
         (loops->has_fixed_columns && !stepc_dim_equal(columns_of(loops), old_columns)))
         return false;
-    if (root->kind == STEPC_TERM_MAP || root->kind == STEPC_TERM_ASSIGN)
+    if (!stepc_is_reduction(root))
         return true;
 
     if (!stepc_dim_equal(columns_of(loops), root->columns))
@@ -75,7 +75,7 @@ static bool fit_loops(const stepc_term *root, const stepc_term *anchor, placemen
 /* Whether a leaf that the group itself computes is in a register when the root wants it. */
 static bool is_at_hand(const stepc_operand *leaf, const placement *p)
 {
-    if (leaf->term->kind == STEPC_TERM_COLUMN_REDUCTION)
+    if (leaf->term->kind == STEPC_TERM_COLUMN_REDUCTION || leaf->term->kind == STEPC_TERM_JOIN)
         return false;
     if (leaf->term->is_per_row == p->is_per_row)
         return stepc_is_aligned(leaf);
@@ -188,6 +188,8 @@ static void join(stepc_term *root, const stepc_leaves *leaves, const placement *
     root->is_per_row = p->is_per_row || root->kind == STEPC_TERM_ROW_REDUCTION;
     root->pass = p->pass;
     root->is_stored = root->is_output || root->kind == STEPC_TERM_COLUMN_REDUCTION;
+    if (root->kind == STEPC_TERM_PIECE && is_before(root->target->group, group))
+        root->target->group = group;
     if (root != group->anchor) {
         *(group->last_member ? &group->last_member->next_in_group : &group->first_member) = root;
         group->last_member = root;

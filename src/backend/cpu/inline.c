@@ -20,7 +20,8 @@ static void count_uses(stepc_terms *terms, bool inlines)
 {
     for (stepc_term *term = terms->last; term; term = term->previous) {
         bool is_effect = term->kind == STEPC_TERM_ASSIGN || term->kind == STEPC_TERM_CHECK;
-        term->is_dead = term->uses == 0 && !term->is_output && !is_effect;
+        const stepc_term *used = term->kind == STEPC_TERM_PIECE ? term->target : term;
+        term->is_dead = used->uses == 0 && !term->is_output && !is_effect;
         if (term->is_dead)
             continue;
         if (!inlines || term->kind != STEPC_TERM_MAP || term->is_output)
@@ -48,7 +49,7 @@ static bool try_to_inline(stepc_term *term, const stepc_term *inner)
     if (term->tree_size + inner->tree_size > STEPC_LARGEST_TREE ||
         !stepc_merge_breaks(&breaks, term->domain, &inner->breaks, stepc_fixed(1)))
         return false;
-    if (term->kind != STEPC_TERM_MAP &&
+    if (stepc_is_reduction(term) &&
         !stepc_dim_equal(stepc_innermost_loop(&breaks, term->domain), term->columns))
         return false;
     term->breaks = breaks;
@@ -66,7 +67,8 @@ static void grow_tree(stepc_term *term)
     /* A term's own walks all follow the axes of one shape, so they always fit together. */
     for (int i = 0; i < term->operand_count; i++)
         stepc_add_walk_breaks(&term->breaks, term->domain, &term->operands[i].walk);
-    if (term->kind == STEPC_TERM_ROW_REDUCTION || term->kind == STEPC_TERM_COLUMN_REDUCTION)
+    stepc_add_walk_breaks(&term->breaks, term->domain, &term->destination.walk);
+    if (stepc_is_reduction(term))
         stepc_add_break(&term->breaks, term->domain, term->columns);
     term->tree_size = 1;
     term->tree_cost = 1 + (term->op ? term->op->extra_cost : 0);

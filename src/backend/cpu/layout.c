@@ -39,7 +39,8 @@ static stepc_wish wish_for_operand(const stepc_node *node, int operand, const st
     if (node->op->image_operands >> operand & 1U)
         return (stepc_wish){true, STEPC_CHANNELS_LAST};
     stepc_wish own = wishes[node->out->id];
-    if (node->op->kind == STEPC_OP_ELEMENTWISE)
+    if (node->op->kind == STEPC_OP_ELEMENTWISE || node->op->kind == STEPC_OP_JOIN ||
+        node->op == &stepc_op_slice)
         return own;
     if (node->op->kind == STEPC_OP_VIEW && own.exists)
         return wish_before_view(node, own.order);

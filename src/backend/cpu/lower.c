@@ -2,7 +2,7 @@
 
 #include <assert.h>
 
-#include "backend/cpu/view.h"
+#include "backend/cpu/join.h"
 
 typedef struct {
     stepc_term_builder builder;
@@ -59,16 +59,24 @@ static void lower_effect(lowering *self, const stepc_node *node, const stepc_vie
     }
 }
 
+/* False if `in` needs a dense copy first. */
+static bool rearrange(const stepc_node *node, const stepc_view *in, stepc_view *out)
+{
+    *out = (stepc_view){.term = in->term, .shape = node->out->shape};
+    stepc_dim skipped =
+        node->op->view_offset ? node->op->view_offset(node, &in->strides) : stepc_fixed(0);
+    return node->op->view(node, &in->strides, &out->strides) &&
+           stepc_dim_sum(in->offset, skipped, &out->offset);
+}
+
 static stepc_view lower_view(lowering *self, const stepc_node *node, stepc_view view)
 {
-    stepc_strides strides = {0};
-    if (!node->op->view(node, &view.strides, &strides)) {
+    stepc_view result;
+    if (!rearrange(node, &view, &result)) {
         view = stepc_copy_view(&self->builder, &view, STEPC_ROW_MAJOR);
-        node->op->view(node, &view.strides, &strides);
+        rearrange(node, &view, &result);
     }
-    view.shape = node->out->shape;
-    view.strides = strides;
-    return view;
+    return result;
 }
 
 static stepc_order kernel_result_order(const stepc_node *node, stepc_wish wish)
@@ -79,12 +87,22 @@ static stepc_order kernel_result_order(const stepc_node *node, stepc_wish wish)
         return STEPC_CHANNELS_LAST;
     if (wish.exists && node->op->result_layout == STEPC_RESULT_ANY_ORDER)
         return wish.order;
-    if (wish.exists && wish.order.axes[last] == last - 1 &&
-        !stepc_dim_is(node->out->shape.dims[last - 1], 1)) {
+    if (wish.exists && node->op->result_layout == STEPC_RESULT_MATRICES &&
+        wish.order.axes[last] == last - 1 && !stepc_dim_is(node->out->shape.dims[last - 1], 1)) {
         order.axes[last - 1] = last;
         order.axes[last] = last - 1;
     }
     return order;
+}
+
+/* A copy in memory, without the repeats along stretched axes. */
+static stepc_view stored(stepc_term_builder *b, stepc_view view)
+{
+    stepc_view narrow = view;
+    for (int axis = 0; axis < view.shape.rank; axis++)
+        if (stepc_dim_is(view.strides.of[axis], 0))
+            narrow.shape.dims[axis] = stepc_fixed(1);
+    return stepc_stretch_view(stepc_copy_view(b, &narrow, STEPC_ROW_MAJOR), &view.shape);
 }
 
 static stepc_view lower_kernel(lowering *self, const stepc_node *node, stepc_view *in)
@@ -95,13 +113,14 @@ static stepc_view lower_kernel(lowering *self, const stepc_node *node, stepc_vie
         if (node->op->image_operands >> i & 1U)
             in[i] = stepc_make_dense(b, &in[i], STEPC_CHANNELS_LAST);
         else if (stepc_is_immediate(in[i].term))
-            in[i] = stepc_copy_view(b, &in[i], STEPC_ROW_MAJOR);
+            in[i] = stored(b, in[i]);
         strides[i] = in[i].strides;
     }
 
     const stepc_shape *shape = &node->out->shape;
     stepc_order order = kernel_result_order(node, self->wishes[node->out->id]);
-    stepc_term *term = stepc_add_term(b, STEPC_TERM_KERNEL, STEPC_F32, stepc_shape_elements(shape));
+    stepc_term *term =
+        stepc_add_term(b, STEPC_TERM_KERNEL, node->out->dtype, stepc_shape_elements(shape));
     stepc_view result = stepc_dense_view(term, shape, order);
     term->columns = shape->dims[order.axes[shape->rank - 1]];
     term->problem = STEPC_NEW(b->terms->region, stepc_open_problem, 1);
@@ -134,6 +153,9 @@ static void lower_node(lowering *self, const stepc_node *node)
         break;
     case STEPC_OP_VIEW:
         *out = lower_view(self, node, *in);
+        break;
+    case STEPC_OP_JOIN:
+        *out = stepc_join_views(&self->builder, self->views, self->wishes[node->out->id]);
         break;
     case STEPC_OP_REDUCTION:
         stepc_reduce_view(&self->builder, node->op->reduction, in, node->attr.axes, out);

@@ -107,19 +107,10 @@ static stepc_view reduce(stepc_term_builder *b, stepc_reduction reduction, stepc
     }
 }
 
-static stepc_view stretch(stepc_view view, const stepc_shape *shape)
-{
-    for (int axis = 0; axis < shape->rank; axis++)
-        if (stepc_dim_is(view.shape.dims[axis], 1))
-            view.strides.of[axis] = stepc_fixed(0);
-    view.shape = *shape;
-    return view;
-}
-
 static stepc_view combine(stepc_term_builder *b, const stepc_op *op, stepc_view left,
                           stepc_view right, stepc_order order)
 {
-    stepc_view operands[] = {left, stretch(right, &left.shape)};
+    stepc_view operands[] = {left, stepc_stretch_view(right, &left.shape)};
     return stepc_map_views(b, op, STEPC_F32, operands, (stepc_wish){true, order});
 }
 

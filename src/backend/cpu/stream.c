@@ -38,12 +38,16 @@ static void count_axes(stepc_frame *frame)
     }
 }
 
-static void emit_row_offset(stepc_frame *frame, int id, const stepc_strides *strides)
+static void emit_row_offset(stepc_frame *frame, const stepc_stream *stream,
+                            const stepc_strides *strides)
 {
     stepc_shape row_axes = frame->nest;
     row_axes.rank--;
     stepc_walk rows = stepc_walk_of(&row_axes, strides, STEPC_ROW_MAJOR);
-    stepc_text_add(&frame->row, "        const i64 o%d = 0", id);
+    stepc_text_add(&frame->row, "        const i64 o%d = 0", stream->id);
+    /* A buffer's address holds the offset of any other stream. */
+    if (stream->operand.term->kind == STEPC_TERM_INDEX && stream->operand.offset.coefficient)
+        stepc_text_add(&frame->row, " + n%d", stepc_frame_size(frame, stream->operand.offset));
     if (rows.count == 1 && !stepc_dim_is(rows.loops[0].stride, 0))
         stepc_text_add(&frame->row, " + r * n%d", stepc_frame_size(frame, rows.loops[0].stride));
     if (rows.count > 1) {
@@ -77,7 +81,7 @@ static void open_stream(stepc_frame *frame, stepc_stream *stream)
     bool fits = stepc_walk_split(&stream->operand.walk, &frame->nest, &strides);
     assert(fits);
     (void)fits;
-    emit_row_offset(frame, stream->id, &strides);
+    emit_row_offset(frame, stream, &strides);
     stepc_dim step = strides.of[frame->nest.rank - 1];
     stream->step = stepc_dim_is(step, 0)   ? STEPC_STEP_NONE
                    : stepc_dim_is(step, 1) ? STEPC_STEP_ONE

@@ -19,10 +19,13 @@ typedef enum {
     /* In the caller's memory. */
     STEPC_TERM_INPUT,
     STEPC_TERM_VARIABLE,
+    /* In the arena, filled by the pieces that follow it. */
+    STEPC_TERM_JOIN,
     /* Generated code. */
     STEPC_TERM_MAP,              /* `op` at each position; a copy if there is none. */
     STEPC_TERM_ROW_REDUCTION,    /* [outer, length] -> [outer] */
     STEPC_TERM_COLUMN_REDUCTION, /* [outer, length, columns] -> [outer, columns] */
+    STEPC_TERM_PIECE,            /* Copies its operand to `destination`, in the join `target`. */
     STEPC_TERM_ASSIGN,           /* Copies its operand to the variable `target`. */
     /* Run by the runtime. */
     STEPC_TERM_KERNEL,
@@ -55,6 +58,7 @@ struct stepc_term {
     stepc_dim columns; /* The innermost loop of a reduction or of a kernel's result. */
     stepc_open_problem *problem;
     stepc_term *target;
+    stepc_operand destination;
     size_t index; /* Among the inputs, the variables or the checks. */
     bool is_output;
     stepc_term *previous, *next;
@@ -68,7 +72,7 @@ struct stepc_term {
     const stepc_term *wide_read;
 
     /* Set by fusion. */
-    stepc_group *group;
+    stepc_group *group; /* Of a join: that of its last piece to run. */
     stepc_term *next_in_group;
     bool is_per_row; /* Has one value for each row of its group. */
     int pass;        /* How many of the group's loops over a row must end before it starts. */
@@ -97,6 +101,11 @@ static inline bool stepc_is_immediate(const stepc_term *term)
 static inline bool stepc_is_generated(const stepc_term *term)
 {
     return term->kind >= STEPC_TERM_MAP && term->kind <= STEPC_TERM_ASSIGN;
+}
+
+static inline bool stepc_is_reduction(const stepc_term *term)
+{
+    return term->kind == STEPC_TERM_ROW_REDUCTION || term->kind == STEPC_TERM_COLUMN_REDUCTION;
 }
 
 static inline bool stepc_is_inlined(const stepc_term *term)

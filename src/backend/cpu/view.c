@@ -18,7 +18,7 @@ stepc_term *stepc_add_term(stepc_term_builder *b, stepc_term_kind kind, stepc_dt
     return term;
 }
 
-static stepc_operand operand_of(const stepc_view *view, stepc_order order)
+stepc_operand stepc_operand_of(const stepc_view *view, stepc_order order)
 {
     return (stepc_operand){view->term, stepc_walk_of(&view->shape, &view->strides, order),
                            view->offset};
@@ -26,7 +26,7 @@ static stepc_operand operand_of(const stepc_view *view, stepc_order order)
 
 void stepc_add_operand(stepc_term *term, const stepc_view *view, stepc_order order)
 {
-    term->operands[term->operand_count++] = operand_of(view, order);
+    term->operands[term->operand_count++] = stepc_operand_of(view, order);
 }
 
 stepc_view stepc_dense_view(stepc_term *term, const stepc_shape *shape, stepc_order order)
@@ -35,10 +35,25 @@ stepc_view stepc_dense_view(stepc_term *term, const stepc_shape *shape, stepc_or
         .term = term, .shape = *shape, .strides = stepc_dense_strides(shape, order)};
 }
 
+stepc_view stepc_stretch_view(stepc_view view, const stepc_shape *shape)
+{
+    for (int axis = 0; axis < shape->rank; axis++)
+        if (stepc_dim_is(view.shape.dims[axis], 1))
+            view.strides.of[axis] = stepc_fixed(0);
+    view.shape = *shape;
+    return view;
+}
+
 static bool lies_dense(const stepc_view *view, stepc_order order)
 {
-    stepc_operand operand = operand_of(view, order);
+    stepc_operand operand = stepc_operand_of(view, order);
     return !stepc_is_immediate(view->term) && stepc_walk_is_dense(&operand.walk);
+}
+
+bool stepc_view_repeats(const stepc_view *view)
+{
+    stepc_operand operand = stepc_operand_of(view, STEPC_ROW_MAJOR);
+    return stepc_walk_repeats(&operand.walk);
 }
 
 static stepc_order choose_order(const stepc_view *operands, int count, stepc_wish wish)
@@ -51,6 +66,9 @@ static stepc_order choose_order(const stepc_view *operands, int count, stepc_wis
         if (lies_dense(&operands[i], own))
             return own;
     }
+    for (int i = 0; !wish.exists && i < count; i++)
+        if (!stepc_is_immediate(operands[i].term) && !stepc_view_repeats(&operands[i]))
+            return stepc_order_of(&operands[i].shape, &operands[i].strides); /* A slice. */
     return wish.exists ? wish.order : STEPC_ROW_MAJOR;
 }
 
@@ -102,7 +120,7 @@ stepc_view stepc_make_dense(stepc_term_builder *b, const stepc_view *view, stepc
 
 stepc_view stepc_make_own(stepc_term_builder *b, const stepc_view *view, stepc_order order)
 {
-    stepc_operand operand = operand_of(view, order);
+    stepc_operand operand = stepc_operand_of(view, order);
     bool is_computed = stepc_is_generated(view->term) || view->term->kind == STEPC_TERM_KERNEL;
     return is_computed && stepc_is_aligned(&operand) ? *view : stepc_copy_view(b, view, order);
 }

@@ -23,10 +23,17 @@ typedef struct {
 stepc_term *stepc_add_term(stepc_term_builder *b, stepc_term_kind kind, stepc_dtype dtype,
                            stepc_dim count);
 
-/* Adds an operand that walks over `view` in `order`. */
+/* Has an axis that is stretched. */
+bool stepc_view_repeats(const stepc_view *view);
+
+/* An operand that walks over `view` in `order`. */
+stepc_operand stepc_operand_of(const stepc_view *view, stepc_order order);
 void stepc_add_operand(stepc_term *term, const stepc_view *view, stepc_order order);
 
 stepc_view stepc_dense_view(stepc_term *term, const stepc_shape *shape, stepc_order order);
+
+/* Repeats the axes of size 1 to give `shape`. */
+stepc_view stepc_stretch_view(stepc_view view, const stepc_shape *shape);
 
 /* Applies an elementwise operation to views of one shape. The result follows their order in
  * memory, or `wish` where they leave a choice. */

@@ -88,6 +88,17 @@ const stepc_op stepc_op_conv = {CONVOLUTION(conv), .gradient = conv_gradient, .i
 
 /* ---- conv_input_grad(dy, weight) ---- */
 
+/* It is also the transposed convolution, and so has gradients of its own. */
+STEPC_GRADIENT_RULE(conv_input_grad_gradient)
+{
+    stepc_value *y = node->in[0];
+    stepc_value *weight = node->in[1];
+    stepc_attributes attr = {.window = node->attr.window, .shape = weight->shape};
+    dx[1] = stepc_apply(g, &stepc_op_conv_weight_grad, STEPC_OPERANDS(*dy, y), &attr);
+    attr.shape = y->shape;
+    dx[0] = stepc_apply(g, &stepc_op_conv, STEPC_OPERANDS(*dy, weight), &attr);
+}
+
 static void evaluate_conv_input_grad(const stepc_evaluation *e)
 {
     add_terms(&e->node->attr.window, UNKNOWN_X, e->out, &e->in[1], &e->in[0]);
@@ -101,7 +112,7 @@ static void describe_conv_input_grad(const stepc_node *node, const stepc_strides
 }
 
 const stepc_op stepc_op_conv_input_grad = {
-    CONVOLUTION(conv_input_grad), .gradient_kind = STEPC_GRADIENT_REFUSED, .image_operands = 1,
+    CONVOLUTION(conv_input_grad), .gradient = conv_input_grad_gradient, .image_operands = 1,
     .result_layout = STEPC_RESULT_IMAGES};
 
 /* ---- conv_weight_grad(x, dy) ---- */
@@ -122,7 +133,20 @@ const stepc_op stepc_op_conv_weight_grad = {
     CONVOLUTION(conv_weight_grad), .gradient_kind = STEPC_GRADIENT_REFUSED, .image_operands = 3,
     .result_layout = STEPC_RESULT_ANY_ORDER};
 
-/* ---- builder ---- */
+/* ---- builders ---- */
+
+/* The weight has four axes. */
+static stepc_window window_of(const stepc_value *weight, stepc_conv_options options)
+{
+    stepc_window window = {.groups = options.groups};
+    for (int i = 0; i < 2; i++) {
+        window.taps[i] = weight->shape.dims[2 + i].coefficient;
+        window.stride[i] = options.stride[i] ? options.stride[i] : 1;
+        window.dilation[i] = options.dilation[i] ? options.dilation[i] : 1;
+        window.padding[i] = options.padding[i];
+    }
+    return window;
+}
 
 static bool weight_fits(const stepc_shape *x, const stepc_shape *weight, int64_t groups)
 {
@@ -140,22 +164,43 @@ stepc_value *stepc_conv2d(stepc_graph *g, stepc_value *x, stepc_value *weight,
     weight = stepc_as_float32(g, "conv2d", weight);
     if (!x || !weight)
         return NULL;
-    stepc_attributes attr = {.window.groups = options.groups ? options.groups : 1};
-    if (!weight_fits(&x->shape, &weight->shape, attr.window.groups))
+    options.groups = options.groups ? options.groups : 1;
+    if (!weight_fits(&x->shape, &weight->shape, options.groups))
         return stepc_graph_fail(
             g, STEPC_ERR_SHAPE,
             "conv2d: the weight %s does not fit the input %s with groups=%" PRId64
             "; it must be [F, C / groups, KH, KW], and groups must divide F",
             stepc_describe_shape(&weight->shape).text, stepc_describe_shape(&x->shape).text,
-            attr.window.groups);
-    for (int i = 0; i < 2; i++) {
-        attr.window.taps[i] = weight->shape.dims[2 + i].coefficient;
-        attr.window.stride[i] = options.stride[i] ? options.stride[i] : 1;
-        attr.window.dilation[i] = options.dilation[i] ? options.dilation[i] : 1;
-        attr.window.padding[i] = options.padding[i];
-    }
+            options.groups);
+    stepc_attributes attr = {.window = window_of(weight, options)};
     if (!stepc_slide(g, "conv2d", x, &attr.window, false, &attr.shape))
         return NULL;
     attr.shape.dims[1] = weight->shape.dims[0];
     return stepc_apply(g, &stepc_op_conv, STEPC_OPERANDS(x, weight), &attr);
+}
+
+stepc_value *stepc_conv_transpose2d(stepc_graph *g, stepc_value *x, stepc_value *weight,
+                                    stepc_conv_options options, int64_t extra_rows,
+                                    int64_t extra_columns)
+{
+    x = stepc_as_images(g, "conv_transpose2d", x);
+    weight = stepc_as_float32(g, "conv_transpose2d", weight);
+    if (!x || !weight)
+        return NULL;
+    options.groups = options.groups ? options.groups : 1;
+    stepc_shape y = x->shape;
+    y.dims[1] = stepc_dim_product(weight->shape.dims[1], stepc_fixed(options.groups));
+    if (!weight_fits(&y, &weight->shape, options.groups) ||
+        !stepc_dim_equal(weight->shape.dims[0], x->shape.dims[1]))
+        return stepc_graph_fail(
+            g, STEPC_ERR_SHAPE,
+            "conv_transpose2d: the weight %s does not fit the input %s with groups=%" PRId64
+            "; it must be [C, F / groups, KH, KW], and groups must divide C",
+            stepc_describe_shape(&weight->shape).text, stepc_describe_shape(&x->shape).text,
+            options.groups);
+    stepc_attributes attr = {.window = window_of(weight, options), .shape = y};
+    if (!stepc_slide_back(g, "conv_transpose2d", &attr.window,
+                          (int64_t[]){extra_rows, extra_columns}, &attr.shape))
+        return NULL;
+    return stepc_apply(g, &stepc_op_conv_input_grad, STEPC_OPERANDS(x, weight), &attr);
 }

@@ -61,3 +61,10 @@ STEPC_GRADIENT_RULE(erf_gradient)
     *dx = stepc_mul(g, *dy, stepc_scale(g, bell, M_2_SQRTPI));
 }
 FUNCTION(erf, 20)
+
+/* Zero, not absent: as in PyTorch, what only passes through here still counts as reached. */
+STEPC_GRADIENT_RULE(floor_gradient)
+{
+    *dx = stepc_broadcast(g, stepc_typed_constant(g, (*dy)->dtype, 0), (*dy)->shape);
+}
+FUNCTION(floor, 8)

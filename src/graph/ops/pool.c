@@ -36,6 +36,7 @@ static int64_t tap_element(const stepc_window *window, const stepc_array *x, con
 
 /* ---- max_pool(x) and max_pool_grad(x, dy) ---- */
 
+/* -1 if a dilated window meets only padding. */
 static int64_t largest_element(const stepc_window *window, const stepc_array *x,
                                const stepc_array *y, int64_t index)
 {
@@ -50,15 +51,20 @@ static int64_t largest_element(const stepc_window *window, const stepc_array *x,
 
 static void evaluate_max_pool(const stepc_evaluation *e)
 {
-    for (int64_t i = 0; i < e->out->count; i++)
-        e->out->data[i] = e->in->data[largest_element(&e->node->attr.window, e->in, e->out, i)];
+    for (int64_t i = 0; i < e->out->count; i++) {
+        int64_t at = largest_element(&e->node->attr.window, e->in, e->out, i);
+        e->out->data[i] = at < 0 ? -INFINITY : e->in->data[at];
+    }
 }
 
 static void evaluate_max_pool_grad(const stepc_evaluation *e)
 {
     const stepc_array *dy = &e->in[1];
-    for (int64_t i = 0; i < dy->count; i++)
-        e->out->data[largest_element(&e->node->attr.window, e->in, dy, i)] += dy->data[i];
+    for (int64_t i = 0; i < dy->count; i++) {
+        int64_t at = largest_element(&e->node->attr.window, e->in, dy, i);
+        if (at >= 0)
+            e->out->data[at] += dy->data[i];
+    }
 }
 
 STEPC_GRADIENT_RULE(max_pool_gradient)
@@ -113,11 +119,14 @@ static stepc_value *pool(stepc_graph *g, const char *name, const stepc_op *op, s
                          stepc_pooling_options options)
 {
     x = stepc_as_images(g, name, x);
-    stepc_attributes attr = {.window = {.dilation = {1, 1}, .groups = 1}};
+    stepc_attributes attr = {.window.groups = 1};
     for (int i = 0; i < 2; i++) {
         attr.window.taps[i] = options.window[i];
         attr.window.stride[i] = options.stride[i] ? options.stride[i] : options.window[i];
         attr.window.padding[i] = options.padding[i];
+        attr.window.dilation[i] = options.dilation[i] ? options.dilation[i] : 1;
+        if (attr.window.dilation[i] != 1 && op != &stepc_op_max_pool)
+            return stepc_graph_fail(g, STEPC_ERR_INPUT, "%s takes no dilation", name);
     }
     if (!x || !stepc_slide(g, name, x, &attr.window, options.ceil_mode, &attr.shape))
         return NULL;

@@ -107,6 +107,15 @@ bool stepc_resolve_axes(stepc_graph *g, const char *name, const stepc_value *x, 
     return stepc_graph_ok(g);
 }
 
+bool stepc_resolve_axis(stepc_graph *g, const char *name, const stepc_value *x, int *axis)
+{
+    stepc_axis_set set;
+    if (!stepc_resolve_axes(g, name, x, STEPC_AXES(*axis), &set))
+        return false;
+    *axis = __builtin_ctz(set);
+    return true;
+}
+
 stepc_value *stepc_as_float32(stepc_graph *g, const char *name, stepc_value *x)
 {
     if (stepc_dtype_of(x) != STEPC_F32)
@@ -127,4 +136,12 @@ int64_t stepc_shrunk_index(const stepc_array *large, const stepc_array *small, i
         stride *= small->sizes[axis];
     }
     return result;
+}
+
+int64_t stepc_elements_behind(const stepc_array *array, int axis)
+{
+    int64_t count = 1;
+    for (int later = axis + 1; later < array->rank; later++)
+        count *= array->sizes[later];
+    return count;
 }

@@ -92,6 +92,9 @@ static inline stepc_value *stepc_zero_where(stepc_graph *g, stepc_value *conditi
 bool stepc_resolve_axes(stepc_graph *g, const char *name, const stepc_value *x, stepc_axes axes,
                         stepc_axis_set *set);
 
+/* The same for one axis, which then counts from the front. */
+bool stepc_resolve_axis(stepc_graph *g, const char *name, const stepc_value *x, int *axis);
+
 /* Refuses other types, and settles that of a constant. */
 stepc_value *stepc_as_float32(stepc_graph *g, const char *name, stepc_value *x);
 
@@ -103,5 +106,8 @@ stepc_moments stepc_moments_over(stepc_graph *g, stepc_value *x, stepc_axis_set 
 /* The element of `small` that element `index` of `large` stretches from or reduces to. The two
  * have one rank. */
 int64_t stepc_shrunk_index(const stepc_array *large, const stepc_array *small, int64_t index);
+
+/* The product of the sizes of the axes after `axis`. */
+int64_t stepc_elements_behind(const stepc_array *array, int axis);
 
 #endif

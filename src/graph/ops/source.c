@@ -43,7 +43,7 @@ static const char *variable_fault(stepc_role role, stepc_dtype dtype, const step
                                   stepc_init init)
 {
     if (role != STEPC_ROLE_PARAMETER && role != STEPC_ROLE_BUFFER && role != STEPC_ROLE_PROGRESS &&
-        role != STEPC_ROLE_HYPERPARAMETER)
+        role != STEPC_ROLE_HYPERPARAMETER && role != STEPC_ROLE_CONSTANT)
         return "needs exactly one role";
     if (!stepc_dim_is_fixed(stepc_shape_elements(shape)))
         return "has a shape that depends on the batch";

@@ -27,6 +27,31 @@ static bool accepts_setting(stepc_graph *g, const char *name, const char *what, 
     return stepc_graph_ok(g);
 }
 
+static bool accepts_window(stepc_graph *g, const char *name, const stepc_window *window, int i)
+{
+    return accepts_setting(g, name, "window size", window->taps[i], 1) &&
+           accepts_setting(g, name, "stride", window->stride[i], 1) &&
+           accepts_setting(g, name, "dilation", window->dilation[i], 1) &&
+           accepts_setting(g, name, "padding", window->padding[i], 0);
+}
+
+bool stepc_slide_back(stepc_graph *g, const char *name, const stepc_window *window,
+                      const int64_t *extra, stepc_shape *images)
+{
+    for (int i = 0; i < 2; i++) {
+        int64_t *size = &images->dims[2 + i].coefficient;
+        if (!accepts_window(g, name, window, i) ||
+            !accepts_setting(g, name, "output padding", extra[i], 0) ||
+            !accepts_setting(g, name, "input size", *size, 1))
+            return false;
+        *size = (*size - 1) * window->stride[i] + (window->taps[i] - 1) * window->dilation[i] + 1 +
+                extra[i] - 2 * window->padding[i];
+        if (!accepts_setting(g, name, "output size", *size, 1))
+            return false;
+    }
+    return true;
+}
+
 bool stepc_slide(stepc_graph *g, const char *name, const stepc_value *x, const stepc_window *window,
                  bool ceil_mode, stepc_shape *result)
 {
@@ -34,10 +59,7 @@ bool stepc_slide(stepc_graph *g, const char *name, const stepc_value *x, const s
     for (int i = 0; i < 2; i++) {
         int64_t stride = window->stride[i];
         int64_t padding = window->padding[i];
-        if (!accepts_setting(g, name, "window size", window->taps[i], 1) ||
-            !accepts_setting(g, name, "stride", stride, 1) ||
-            !accepts_setting(g, name, "dilation", window->dilation[i], 1) ||
-            !accepts_setting(g, name, "padding", padding, 0))
+        if (!accepts_window(g, name, window, i))
             return false;
         int64_t input = x->shape.dims[2 + i].coefficient;
         int64_t span = (window->taps[i] - 1) * window->dilation[i] + 1;

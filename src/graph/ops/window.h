@@ -11,6 +11,11 @@ stepc_value *stepc_as_images(stepc_graph *g, const char *name, stepc_value *x);
 bool stepc_slide(stepc_graph *g, const char *name, const stepc_value *x, const stepc_window *window,
                  bool ceil_mode, stepc_shape *result);
 
+/* Grows the height and width of `images` to those that the window would slide over to give them,
+ * and by `extra`. */
+bool stepc_slide_back(stepc_graph *g, const char *name, const stepc_window *window,
+                      const int64_t *extra, stepc_shape *images);
+
 /* The pixel of an `x` plane that a tap of a pixel of a `y` plane reads, or -1 in the padding.
  * Pixels and taps count in reading order. */
 int64_t stepc_tap_pixel(const stepc_window *window, const stepc_array *x, const stepc_array *y,

@@ -1,5 +1,6 @@
 /* Hands each problem to its family of kernels. */
 #include "runtime/kernels/depthwise.h"
+#include "runtime/kernels/indexing.h"
 #include "runtime/kernels/kernels.h"
 #include "runtime/kernels/pooling.h"
 #include "runtime/kernels/product.h"
@@ -15,6 +16,8 @@ typedef struct {
 
 static family family_of(const stepc_problem *problem)
 {
+    if (problem->kind >= STEPC_KERNEL_GATHER)
+        return (family){stepc_indexing_needs, stepc_indexing_run};
     if (problem->kind >= STEPC_KERNEL_MAX_POOL)
         return (family){stepc_pooling_needs, stepc_pooling_run};
     if (stepc_is_depthwise(problem))

@@ -1,5 +1,5 @@
-/* The hand-written kernels: float32 contractions and pooling. One source is built once for each
- * instruction set, and a stepc_kernel_set holds one such build.
+/* The hand-written kernels: float32 contractions, pooling and indexing. One source is built once
+ * for each instruction set, and a stepc_kernel_set holds one such build.
  *
  * Images are dense and channels-last. Operands need only float alignment, and kernels touch no
  * byte outside them. Kernels never allocate and assume nothing about what scratch memory or the
@@ -23,6 +23,8 @@ typedef enum {
     STEPC_KERNEL_MAX_POOL_GRAD,    /* x, dy -> dx, to the first maximum in reading order */
     STEPC_KERNEL_SUM_POOL,         /* x -> y */
     STEPC_KERNEL_SUM_POOL_GRAD,    /* dy -> dx */
+    STEPC_KERNEL_GATHER,           /* table, positions -> picked */
+    STEPC_KERNEL_SCATTER_ADD,      /* picked, positions -> table */
 } stepc_kernel_kind;
 
 /* In elements. Any of them may be 0, for an operand that is broadcast. */
@@ -54,11 +56,20 @@ typedef struct {
     int64_t weight_strides[4];
 } stepc_window_problem;
 
+/* The table is [outer, rows, inner]. The picked elements, and the int64 positions that give the row
+ * of each, are [outer, picks, inner]. The output is dense; strides are in elements, and may be 0.
+ * Only a gather takes elements other than floats. */
+typedef struct {
+    int64_t outer, rows, picks, inner, element_bytes;
+    int64_t value_strides[3], position_strides[3];
+} stepc_index_problem;
+
 typedef struct {
     stepc_kernel_kind kind;
     union {
         stepc_matmul_problem matmul;
         stepc_window_problem window;
+        stepc_index_problem index;
     };
     /* The call has an epilogue. Only for MATMUL, CONV and CONV_INPUT_GRAD. */
     bool has_epilogue;

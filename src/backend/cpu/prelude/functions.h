@@ -41,6 +41,7 @@ UNARY_LANEWISE(sin_f64, f64, __builtin_sin)
 UNARY_LANEWISE(cos_f64, f64, __builtin_cos)
 UNARY_LANEWISE(tanh_f64, f64, __builtin_tanh)
 UNARY_LANEWISE(erf_f64, f64, __builtin_erf)
+UNARY_LANEWISE(floor_f64, f64, __builtin_floor)
 BINARY_LANEWISE(pow_f64, f64, __builtin_pow)
 
 /* Vector extensions cannot spell these three instructions. The bounds let NaN through. */
@@ -85,6 +86,14 @@ INLINE f32v at_most_f32(f32v x, f32 bound)
     return where_f32(x > bound, splat_f32(bound), x);
 }
 #endif
+
+/* From 2^23 on, every float is an integer. */
+INLINE f32v floor_f32(f32v x)
+{
+    flagv is_small = abs_f32(x) < 0x1p23F;
+    f32v whole = to_f32(convert(where_f32(is_small, x, (f32v){0}), i32v));
+    return where_f32(is_small & (whole != x), where_f32(whole > x, whole - 1, whole), x);
+}
 
 /* ln 2 in two parts; the first has so few bits that its multiples are exact. */
 #define LN2_HIGH 0x1.63p-1F

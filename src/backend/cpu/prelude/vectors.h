@@ -65,6 +65,11 @@ INLINE f64 from_bits(__UINT64_TYPE__ bits)
         read_##name(&v, p, step, m);                                        \
         return v;                                                           \
     }                                                                       \
+    INLINE void scatter_##name(type *p, i64 step, vector v, int m)          \
+    {                                                                       \
+        for (int i = 0; i < m; i++)                                         \
+            p[i * step] = v[i];                                             \
+    }                                                                       \
     INLINE vector load_any_##name(const type *p, int m)                     \
     {                                                                       \
         vector v;                                                           \
@@ -88,6 +93,7 @@ PIECEWISE(byte, flag, bytev)
 #define load_i64 load_any_i64
 #define load_flag(p, m) (convert(load_any_byte(p, m), flagv) != 0)
 #define gather_flag(p, step, m) (convert(gather_byte(p, step, m), flagv) != 0)
+#define scatter_flag(p, step, v, m) scatter_byte(p, step, convert((v)&1, bytev), m)
 #define store_f64 store_any_f64
 #define store_i64 store_any_i64
 #define store_flag(p, v, m) store_any_byte(p, convert((v)&1, bytev), m)

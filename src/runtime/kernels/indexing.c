@@ -1,0 +1,121 @@
+/* A task owns a block of the output and visits its picks in order, so sums that repeat a position
+ * need no locks and give the same bits on any pool. */
+#include "runtime/kernels/indexing.h"
+
+#include <string.h>
+
+enum {
+    TASK_ELEMENTS = 16384,
+    WIDEST_BLOCK = 256
+};
+
+typedef struct {
+    const stepc_index_problem *shape;
+    const stepc_kernel_call *call;
+    /* A gather cuts its lines, [outer * picks], and a scatter [outer] and its columns. */
+    int64_t lines, task_lines, blocks;
+} plan;
+
+static plan plan_for(const stepc_problem *problem, const stepc_kernel_call *call)
+{
+    const stepc_index_problem *shape = &problem->index;
+    plan p = {.shape = shape, .call = call, .lines = shape->outer * shape->picks, .blocks = 1};
+    int64_t line_elements = shape->inner;
+    if (problem->kind == STEPC_KERNEL_SCATTER_ADD) {
+        p.lines = shape->outer;
+        p.blocks = stepc_divide_up(shape->inner, WIDEST_BLOCK);
+        line_elements = (shape->rows + shape->picks) * stepc_lesser(shape->inner, WIDEST_BLOCK);
+    }
+    p.task_lines = stepc_divide_up(TASK_ELEMENTS, line_elements);
+    return p;
+}
+
+static int64_t task_count(const plan *p)
+{
+    return stepc_divide_up(p->lines, p->task_lines) * p->blocks;
+}
+
+/* The step's check reports a bad position, but may run after this kernel. */
+static int64_t row_at(const plan *p, int64_t outer, int64_t pick, int64_t column)
+{
+    const int64_t *strides = p->shape->position_strides;
+    const int64_t *positions = (const void *)p->call->operands[1];
+    int64_t row = positions[outer * strides[0] + pick * strides[1] + column * strides[2]];
+    return stepc_lesser(stepc_greater(row, 0), p->shape->rows - 1);
+}
+
+STEPC_INLINE void gather_line(const plan *p, int64_t line, int64_t bytes)
+{
+    const stepc_index_problem *shape = p->shape;
+    const int64_t *strides = shape->value_strides;
+    int64_t outer = line / shape->picks, pick = line % shape->picks;
+    const char *table = (const char *)p->call->operands[0] + outer * strides[0] * bytes;
+    char *to = (char *)p->call->output + line * shape->inner * bytes;
+    if (shape->inner > 1 && shape->position_strides[2] == 0 && strides[2] == 1) {
+        memcpy(to, table + row_at(p, outer, pick, 0) * strides[1] * bytes,
+               (size_t)(shape->inner * bytes));
+        return;
+    }
+    for (int64_t c = 0; c < shape->inner; c++)
+        memcpy(to + c * bytes,
+               table + (row_at(p, outer, pick, c) * strides[1] + c * strides[2]) * bytes,
+               (size_t)bytes);
+}
+
+static void gather_task(void *context, int64_t task, int thread)
+{
+    (void)thread;
+    const plan *p = context;
+    int64_t end = stepc_lesser((task + 1) * p->task_lines, p->lines);
+    for (int64_t line = task * p->task_lines; line < end; line++) {
+        if (p->shape->element_bytes == sizeof(float))
+            gather_line(p, line, sizeof(float));
+        else
+            gather_line(p, line, p->shape->element_bytes);
+    }
+}
+
+static void scatter_block(const plan *p, int64_t outer, int64_t begin, int64_t end)
+{
+    const stepc_index_problem *shape = p->shape;
+    const int64_t *strides = shape->value_strides;
+    float *table = p->call->output + outer * shape->rows * shape->inner;
+    for (int64_t row = 0; row < shape->rows; row++)
+        memset(table + row * shape->inner + begin, 0, (size_t)(end - begin) * sizeof(float));
+    for (int64_t pick = 0; pick < shape->picks; pick++) {
+        const float *from = p->call->operands[0] + outer * strides[0] + pick * strides[1];
+        int64_t c = begin;
+        if (shape->position_strides[2] == 0 && strides[2] == 1) {
+            float *to = table + row_at(p, outer, pick, 0) * shape->inner;
+            for (; c + STEPC_LANES <= end; c += STEPC_LANES)
+                stepc_store(to + c, stepc_load(to + c) + stepc_load(from + c));
+        }
+        for (; c < end; c++)
+            table[row_at(p, outer, pick, c) * shape->inner + c] += from[c * strides[2]];
+    }
+}
+
+static void scatter_task(void *context, int64_t task, int thread)
+{
+    (void)thread;
+    const plan *p = context;
+    int64_t first = task / p->blocks * p->task_lines, column = task % p->blocks * WIDEST_BLOCK;
+    for (int64_t outer = first; outer < stepc_lesser(first + p->task_lines, p->lines); outer++)
+        scatter_block(p, outer, column, stepc_lesser(column + WIDEST_BLOCK, p->shape->inner));
+}
+
+stepc_kernel_needs stepc_indexing_needs(const stepc_problem *problem, const stepc_caches *caches)
+{
+    (void)caches;
+    plan p = plan_for(problem, NULL);
+    return (stepc_kernel_needs){.tasks = task_count(&p)};
+}
+
+void stepc_indexing_run(const stepc_problem *problem, const stepc_caches *caches,
+                        const stepc_kernel_call *call)
+{
+    (void)caches;
+    plan p = plan_for(problem, call);
+    stepc_pool_run(call->pool, task_count(&p),
+                   problem->kind == STEPC_KERNEL_GATHER ? gather_task : scatter_task, &p);
+}
