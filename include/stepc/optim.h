@@ -60,6 +60,34 @@ typedef struct {
 stepc_optimizer stepc_sgd(const stepc_sgd_options *options);
 stepc_optimizer stepc_adamw(const stepc_adamw_options *options);
 
+/* ---- torch.optim's parameter groups ----
+ * Group i keeps its variables under "optimizer.i.", with PyTorch's names. The hyperparameters are
+ * "lr" (at first 0.001), "weight_decay" (0), "momentum" (0.9), "dampening", "eps", "beta1", "beta2"
+ * and "alpha". Each parameter P has its own state, such as "exp_avg.P" and the float32 "step.P".
+ * With dampening, "has_momentum.P" is 0 until the first update. There is no schedule. */
+
+typedef struct {
+    const char *algorithm;         /* "sgd", "adam", "adamw" or "rmsprop" */
+    const char *const *parameters; /* Whole names. Every trained parameter is in one group. */
+    size_t parameter_count;
+    bool has_momentum;            /* SGD and RMSprop */
+    bool has_dampening, nesterov; /* SGD with momentum */
+    bool amsgrad;                 /* Adam and AdamW */
+    bool centered;                /* RMSprop */
+    bool maximize;
+} stepc_parameter_group;
+
+typedef struct {
+    const stepc_parameter_group *groups;
+    size_t count;
+} stepc_group_options;
+
+/* Borrows `options` until stepc_compile. */
+stepc_optimizer stepc_groups(const stepc_group_options *options);
+
+/* Updates nothing, and makes the gradient of each parameter P the output "gradient.P". */
+stepc_optimizer stepc_gradient_outputs(void);
+
 STEPC_END_API
 
 #endif

@@ -63,15 +63,15 @@ static stepc_value *scheduled_rate(stepc_graph *g, const stepc_update_options *o
     return stepc_where(g, stepc_less(g, t, warmup), stepc_mul(g, peak, share), after_warmup);
 }
 
-static void output_rate(stepc_graph *g, const char *prefix, stepc_value *rate)
+void stepc_update_output(stepc_graph *g, const char *prefix, const char *name, stepc_value *value)
 {
-    char *name = NULL;
-    if (asprintf(&name, "%s.current_rate", prefix) < 0) {
+    char *whole = NULL;
+    if (asprintf(&whole, "%s.%s", prefix, name) < 0) {
         stepc_graph_fail(g, STEPC_ERR_MEMORY, "out of memory building the optimizer");
         return;
     }
-    stepc_output(g, name, rate);
-    free(name);
+    stepc_output(g, whole, value);
+    free(whole);
 }
 
 stepc_value *stepc_update_counter(stepc_graph *g, const char *name)
@@ -82,24 +82,16 @@ stepc_value *stepc_update_counter(stepc_graph *g, const char *name)
     return stepc_cast(g, count, STEPC_F64);
 }
 
-stepc_update stepc_update_begin(stepc_graph *g, const stepc_update_options *options)
+stepc_algorithm_settings stepc_update_begin(stepc_graph *g, const stepc_update_options *options)
 {
     const char *prefix = options->prefix ? options->prefix : "optimizer";
     stepc_push_scope(g, "%s", prefix);
-    stepc_update update = {.rate = scheduled_rate(g, options, stepc_update_counter(g, "step"))};
+    stepc_algorithm_settings update = {
+        .rate = scheduled_rate(g, options, stepc_update_counter(g, "step"))};
     update.weight_decay =
         stepc_update_hyperparameter(g, "weight_decay", options->weight_decay, INFINITY);
-    output_rate(g, prefix, update.rate);
+    stepc_update_output(g, prefix, "current_rate", update.rate);
     return update;
-}
-
-stepc_value *stepc_update_moment(stepc_graph *g, const char *kind, stepc_trainable trainable)
-{
-    stepc_push_scope(g, "%s", kind);
-    stepc_value *moment = stepc_variable(g, trainable.name, STEPC_ROLE_PROGRESS, STEPC_F32,
-                                         stepc_shape_of(trainable.parameter), (stepc_init){0});
-    stepc_pop_scope(g);
-    return moment;
 }
 
 bool stepc_update_decays(const stepc_update_options *options, stepc_trainable trainable)
@@ -109,9 +101,4 @@ bool stepc_update_decays(const stepc_update_options *options, stepc_trainable tr
     const char *last_part = strrchr(trainable.name, '.');
     bool is_bias = last_part && strcmp(last_part, ".bias") == 0;
     return !is_bias && stepc_shape_of(trainable.parameter).rank >= 2;
-}
-
-stepc_value *stepc_update_scale(stepc_graph *g, stepc_value *tensor, stepc_value *scalar)
-{
-    return stepc_mul(g, tensor, stepc_cast(g, scalar, STEPC_F32));
 }
