@@ -1,0 +1,83 @@
+"""Calls that torch.export cannot trace, or only for one batch size, and stand-ins that it can.
+
+A stand-in returns NotImplemented to leave the call as it is.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def _is_symbolic(*sizes: Any) -> bool:
+    return any(isinstance(size, torch.SymInt) for size in sizes)
+
+
+def _one_hot(tensor: Tensor, num_classes: int = -1) -> Any:
+    if not _is_symbolic(num_classes):
+        return NotImplemented
+    classes = torch.arange(num_classes)
+    # Indexing makes the step refuse a label that is no class, as one_hot would.
+    labels = classes.index_select(0, tensor.flatten()).view_as(tensor)
+    return (labels.unsqueeze(-1) == classes).long()
+
+
+def _diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Any:
+    if not _is_symbolic(offset):
+        return NotImplemented
+    matrices = input.movedim((dim1, dim2), (-2, -1))
+    if offset < 0:
+        matrices, offset = matrices.mT, -offset
+    return matrices.narrow(-1, offset, matrices.shape[-1] - offset).diagonal(0, -2, -1)
+
+
+def _diag(input: Tensor, diagonal: int = 0) -> Any:
+    if not _is_symbolic(diagonal, *input.shape):
+        return NotImplemented
+    if input.ndim == 2:
+        part = _diagonal(input, diagonal) if _is_symbolic(diagonal) else input.diagonal(diagonal)
+        return part.clone()
+    distance = diagonal if diagonal >= 0 else -diagonal
+    positions = torch.arange(input.shape[0] + distance)
+    padded = torch.cat([input, input.new_zeros(distance)]) if distance != 0 else input
+    entries = padded[:, None] if diagonal >= 0 else padded
+    return torch.where(positions[:, None] + diagonal == positions, entries, input.new_zeros(()))
+
+
+def _fill_diagonal(self: Tensor, fill_value: float, wrap: bool = False) -> Any:
+    if self.ndim != 2 or wrap:
+        return NotImplemented
+    rows, columns = (torch.arange(size) for size in self.shape)
+    return self.masked_fill_(rows[:, None] == columns, fill_value)
+
+
+def _triangle(keeps: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Any]:
+    def triangle(input: Tensor, diagonal: int = 0) -> Any:
+        if not _is_symbolic(diagonal):
+            return NotImplemented
+        rows, columns = (torch.arange(size) for size in input.shape[-2:])
+        return torch.where(keeps(columns, rows[:, None] + diagonal), input, input.new_zeros(()))
+
+    return triangle
+
+
+def _set_data(self: Tensor, value: Tensor) -> None:
+    self.detach().copy_(value.detach())
+
+
+def _getattr(name: str, accessor: str) -> Any:
+    return getattr(getattr(Tensor, name), accessor)
+
+
+REWRITES: dict[Any, Callable[..., Any]] = {
+    F.one_hot: _one_hot,
+    Tensor.fill_diagonal_: _fill_diagonal,
+    _getattr("data", "__get__"): Tensor.detach,
+    _getattr("data", "__set__"): _set_data,
+    **dict.fromkeys((torch.diag, Tensor.diag), _diag),
+    **dict.fromkeys((torch.diagonal, Tensor.diagonal), _diagonal),
+    **dict.fromkeys((torch.triu, Tensor.triu), _triangle(torch.ge)),
+    **dict.fromkeys((torch.tril, Tensor.tril), _triangle(torch.le)),
+}

@@ -1,0 +1,197 @@
+"""Captures a task as generally as its code allows, and explains it when there is no way."""
+
+import traceback
+import warnings
+
+import torch
+from torch import Tensor, nn
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+
+from .._batch import Batch
+from .._graph import Graph
+from .._importer import DATA_DEPENDENT, FixedBatchError, RefusedError, import_graph
+from .._refusal import Place, Refusal, stack_level, unsupported
+from ..errors import CompileWarning, Error, InputError, ShapeError
+from .captured import Captured
+from .export import Attempt, Exported, export
+from .task import Task
+from .watch import Findings, Locator
+
+_WORDS_OF_TYPES = ("dtype", "scalar type", " type ", "must be tensor", "not implemented for")
+
+
+class _ExportError(Exception):
+    """torch.export failed, with the exception that is its cause."""
+
+
+def _export(task: Task, batch: Batch, attempt: Attempt, findings: Findings) -> Exported:
+    try:
+        exported = export(task, batch, attempt, findings)
+        if findings.new_numbers:
+            _refuse_counters(task, batch, attempt, findings)
+    except Error:
+        raise
+    except Exception as error:
+        raise _ExportError from error
+    return exported
+
+
+def _refuse_counters(task: Task, batch: Batch, attempt: Attempt, findings: Findings) -> None:
+    """An attribute that settles, such as a cached size, is harmless. One that moves on is state."""
+    changes = findings.new_numbers.values()
+    old = [(module, key, vars(module)[key]) for module, key, _ in changes]
+    again = Findings()
+    try:
+        for module, key, value in changes:
+            vars(module)[key] = value
+        export(task, batch, attempt, again)
+    finally:
+        for module, key, value in old:
+            vars(module)[key] = value
+    for name in again.new_numbers:
+        what = f"the attribute '{name}', which changes in each call; make it a buffer"
+        findings.refusals.append(Refusal(what))
+
+
+def _capture(task: Task, batch: Batch, attempt: Attempt, findings: Findings) -> Captured:
+    exported = _export(task, batch, attempt, findings)
+    graph = Graph(draws=task.draws)
+    imported = import_graph(
+        graph, exported.module, exported.sources, task.inventory, task.trainable, batch
+    )
+    for name in findings.new_tensors:
+        if name in imported.read:
+            what = f"'{name}', which is read and then replaced; make it a buffer of one shape"
+            findings.refusals.append(Refusal(what))
+    if findings.refusals:
+        raise RefusedError([])
+    results = iter(imported.results)
+    return Captured(
+        imported,
+        loss=next(results) if exported.has_loss else None,
+        outputs=[next(results) if leaf is Tensor else leaf for leaf in exported.output_leaves],
+        output_structure=exported.output_structure,
+        batch_structure=batch.structure,
+        leaf_kinds=[
+            x.dtype if isinstance(x, Tensor) else float if i in imported.inputs else (type(x), x)
+            for i, x in enumerate(batch.leaves)
+        ],
+        holds_for=imported.symbols.conditions_as_test(findings.conditions),
+    )
+
+
+def _raise_eager_error(task: Task, batch: Batch) -> None:
+    """If PyTorch cannot run the step either, the fault is in the batch or the code."""
+    try:
+        with task.rehearsal(), torch.no_grad():
+            task.run(*batch.copied_arguments())
+    except Error:
+        raise
+    except Exception as error:
+        if not isinstance(error, RuntimeError | ValueError | IndexError | AssertionError):
+            raise error from None
+        is_type = any(word in str(error).lower() for word in _WORDS_OF_TYPES)
+        is_label = isinstance(error, IndexError) and "imension" not in str(error)
+        given = ", ".join(str(batch.describe(index)) for index in range(len(batch.leaves)))
+        raise (InputError if is_type or is_label else ShapeError)(
+            f"PyTorch cannot run this step on ({given}): {error}\n    {_place_of(error, task)}"
+        ) from error
+
+
+def _place_of(error: BaseException, task: Task) -> Place:
+    frames = list(traceback.walk_tb(error.__traceback__))
+    return Locator(task.inventory).among(frames[::-1])
+
+
+def _refusals_of(error: Exception, task: Task) -> list[Refusal]:
+    if isinstance(error, RefusedError):
+        return error.refusals
+    cause = error.__cause__ or error
+    reason = str(cause).strip().partition("\n")[0]
+    what = f"code that torch.export cannot follow ({type(cause).__name__}: {reason})"
+    if isinstance(cause, GuardOnDataDependentSymNode):
+        what = DATA_DEPENDENT
+    return [Refusal(what, _place_of(cause, task))]
+
+
+def _fixed_batch_warning(reason: str) -> str:
+    return (
+        f"this step is compiled again for each batch size, because {reason}\n"
+        "To compile once, write x.shape[0] for len(x), and use it as it is: not in int(), range() "
+        "or torch.tensor()."
+    )
+
+
+def _capture_any_batch(
+    task: Task, batch: Batch, any_floats: bool, findings: Findings, notes: dict[str, str]
+) -> Captured:
+    """Falls back to one batch size, with a note on why."""
+    trial = Findings()
+    try:
+        captured = _capture(task, batch, Attempt(True, any_floats), trial)
+    except FixedBatchError as error:
+        notes["batch"] = _fixed_batch_warning(str(error))
+    except _ExportError as error:
+        cause = _refusals_of(error, task)[0]
+        if cause.what == DATA_DEPENDENT:
+            findings.refusals += trial.refusals
+            raise
+        if batch.size > 1:
+            notes["batch"] = _fixed_batch_warning(f"of {cause.what} {cause.place}")
+    except RefusedError:
+        findings.refusals += trial.refusals
+        raise
+    else:
+        if captured.imported.symbols.is_fixed and trial.fixed_at:
+            notes["batch"] = _fixed_batch_warning(f"its code fixes the size {trial.fixed_at}")
+        if captured.mismatch(batch) is None:
+            findings.new_tensors, findings.warnings = trial.new_tensors, trial.warnings
+            return captured
+    return _capture(task, batch, Attempt(False, any_floats), findings)
+
+
+def _check_tensors(task: Task) -> None:
+    for name, tensor in task.inventory.tensors.items():
+        if nn.parameter.is_lazy(tensor):
+            raise InputError(f"'{name}' has no shape yet; call the model once before the step")
+    if torch.is_autocast_enabled("cpu"):
+        raise unsupported([Refusal("torch.autocast; stepc computes in float32")])
+
+
+def capture(task: Task, batch: Batch, warned: set[str]) -> Captured:
+    """`warned` holds the topics that the user has heard of already."""
+    _check_tensors(task)
+    has_floats = any(isinstance(leaf, float) for leaf in batch.leaves)
+    notes: dict[str, str] = {}
+    for any_floats in (True, False) if has_floats else (True,):
+        findings = Findings()
+        try:
+            captured = _capture_any_batch(task, batch, any_floats, findings, notes)
+            break
+        except (_ExportError, RefusedError) as error:
+            refusals = [*findings.refusals, *_refusals_of(error, task)]
+            cause = error.__cause__
+            notes = {
+                "floats": "this step is compiled again for each value of its float arguments, "
+                f"because its code needs one as a plain number {refusals[-1].place}"
+            }
+    else:
+        _raise_eager_error(task, batch)
+        raise unsupported(refusals) from cause
+
+    for caught in findings.warnings:
+        warnings.warn(caught.message, stacklevel=stack_level())
+    if findings.new_tensors:
+        notes["attributes"] = (
+            f"the code stores tensors in {', '.join(findings.new_tensors[:5])}, which a compiled "
+            "step does not do. Return what you want to see, and keep state in buffers."
+        )
+    if task.inventory.hooked:
+        notes["hooks"] = (
+            f"{', '.join(task.inventory.hooked[:5])}: forward hooks run only while the step is "
+            "captured, though their arithmetic is compiled in. Backward hooks never run."
+        )
+    for topic in notes.keys() - warned:
+        warnings.warn(notes[topic], CompileWarning, stacklevel=stack_level())
+        warned.add(topic)
+    return captured

@@ -1,0 +1,139 @@
+"""Watches the user's code while torch.export runs it, for all that the graph would hide."""
+
+import contextlib
+import random
+import sys
+import traceback
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+from unittest import mock
+from warnings import WarningMessage
+
+import torch
+from torch import Tensor, nn
+from torch.autograd.function import BackwardCFunction
+
+from .._inventory import Inventory, as_setting, attributes_of, walk
+from .._refusal import Place, Refusal, is_users
+
+
+@dataclass
+class Findings:
+    refusals: list[Refusal] = field(default_factory=list)
+    warnings: list[WarningMessage] = field(default_factory=list)
+    conditions: list[tuple[Any, bool]] = field(default_factory=list)  # On sizes, and how each fell.
+    fixed_at: Place | None = None  # Where the batch size became a constant.
+    new_tensors: list[str] = field(default_factory=list)  # Attributes that the code set.
+    new_numbers: dict[str, tuple[nn.Module, str, Any]] = field(default_factory=dict)
+
+
+class Locator:
+    """Tells which module and line of the user's code is running."""
+
+    def __init__(self, inventory: Inventory) -> None:
+        self._paths = {id(module): prefix.rstrip(".") for prefix, module in walk(inventory.roots)}
+
+    def __call__(self) -> Place:
+        return self.among(list(traceback.walk_stack(sys._getframe(1))))
+
+    def among(self, frames: list[Any]) -> Place:
+        """The frames go outward, and end at the capture, before the code that called stepc."""
+        inside = []
+        for frame, line in frames:
+            if frame.f_code.co_name == "_run_watched":
+                break
+            inside.append((frame, line))
+        calls = (frame for frame, _ in inside if frame.f_code.co_name == "_call_impl")
+        paths = (self._paths.get(id(frame.f_locals.get("self"))) for frame in calls)
+        return Place.among(inside, next((path for path in paths if path is not None), ""))
+
+
+@contextlib.contextmanager
+def custom_gradients(findings: Findings, locate: Locator) -> Iterator[None]:
+    """Export would inline the forward of an autograd.Function and lose its backward."""
+    applied: list[tuple[Any, Place]] = []
+
+    def note(context: Any) -> None:
+        if torch.is_grad_enabled():
+            applied.append((context, locate()))
+
+    try:
+        with mock.patch.object(BackwardCFunction, "__init__", note):
+            yield
+    finally:
+        for context, place in applied:
+            name = context._forward_cls.__name__
+            if name != "BackwardHookFunction" and any(context.needs_input_grad):
+                what = (
+                    f"the torch.autograd.Function {name}, whose backward would be lost; write it "
+                    "with plain operations and detach(), or turn checkpointing off"
+                )
+                findings.refusals.append(Refusal(what, place))
+
+
+@contextlib.contextmanager
+def size_conditions(findings: Findings, locate: Locator) -> Iterator[None]:
+    """Export assumes a batch above 1, and decides `if n == 1` without leaving a trace."""
+
+    def noting(decide: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        def decided(size: Any) -> Any:
+            expression = size.node.expr
+            outcome = decide(size)
+            if expression.free_symbols and not size.node.expr.free_symbols:
+                findings.fixed_at = findings.fixed_at or locate()
+            elif isinstance(outcome, bool) and is_users(sys._getframe(1).f_code.co_filename):
+                findings.conditions.append((expression, outcome))
+            return outcome
+
+        return decided
+
+    watched = [(torch.SymBool, "__bool__"), (torch.SymFloat, "__float__")]
+    watched += [(torch.SymInt, name) for name in ("__bool__", "__int__", "__index__")]
+    with contextlib.ExitStack() as patches:
+        for kind, name in watched:
+            patches.enter_context(mock.patch.object(kind, name, noting(getattr(kind, name))))
+        yield
+
+
+def _generator_states(modules: Iterable[nn.Module]) -> Hashable:
+    states: list[Any] = [random.getstate()]
+    if numpy := sys.modules.get("numpy"):
+        states.append(numpy.random.get_bit_generator().state)
+    for module in modules:
+        for _, value in attributes_of(module):
+            if isinstance(value, random.Random):
+                states.append(value.getstate())
+            elif numpy and isinstance(value, numpy.random.Generator):
+                states.append(value.bit_generator.state)
+            elif numpy and isinstance(value, numpy.random.RandomState):
+                states.append(value.get_state())
+    return tuple(map(str, states))
+
+
+@contextlib.contextmanager
+def foreign_randomness(findings: Findings, inventory: Inventory) -> Iterator[None]:
+    modules = [module for _, module in walk(inventory.roots)]
+    before = _generator_states(modules)
+    yield
+    if _generator_states(modules) != before:
+        what = (
+            "a draw from Python's or NumPy's random numbers, which would be the same in every "
+            "step; use torch.rand, or draw outside and pass the result as an argument"
+        )
+        findings.refusals.append(Refusal(what))
+
+
+@contextlib.contextmanager
+def attribute_writes(findings: Findings, inventory: Inventory) -> Iterator[None]:
+    """Export undoes these, and a compiled step runs no Python that could repeat them."""
+    before = [(prefix, m, dict(attributes_of(m))) for prefix, m in walk(inventory.roots)]
+    yield
+    for prefix, module, old in before:
+        for key, value in attributes_of(module):
+            previous = old.get(key)
+            if isinstance(value, Tensor) and value is not previous:
+                findings.new_tensors.append(prefix + key)
+            is_number = type(value) in (bool, int, float) and previous is not None
+            if is_number and as_setting(value) != as_setting(previous):
+                findings.new_numbers[prefix + key] = (module, key, value)

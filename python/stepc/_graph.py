@@ -1,0 +1,296 @@
+"""A graph of the library, built through its by-name entry point, and the values in it."""
+
+import ctypes
+import json
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from . import _native as native
+from ._sizes import Batched, Shape, Size, product, size_of, terms_of
+from .errors import Error
+
+DTYPES: list[torch.dtype] = [getattr(torch, name) for name in native.DTYPES]
+WIDENED = (torch.uint8, torch.int8, torch.int16, torch.int32)  # Held as int64.
+STEADY_DRAW = 0.5
+Number = bool | int | float | Batched
+
+
+def stored_dtype(dtype: torch.dtype) -> torch.dtype:
+    return torch.int64 if dtype in WIDENED else dtype
+
+
+def _encode(argument: Any) -> Any:
+    if isinstance(argument, Value):
+        return argument.number
+    if isinstance(argument, Batched):
+        return terms_of(argument)
+    if isinstance(argument, torch.dtype):
+        return str(stored_dtype(argument)).removeprefix("torch.")
+    if isinstance(argument, list | tuple | range):
+        return [_encode(item) for item in argument]
+    if isinstance(argument, float) and not math.isfinite(argument):
+        return str(argument)
+    return argument
+
+
+class Graph:
+    """`calls` holds the JSON of all that was built, which is what a graph file stores.
+
+    Without `draws`, random masks keep everything and random numbers are STEADY_DRAW, which lets
+    the graph be compared with another implementation.
+    """
+
+    def __init__(self, *, draws: bool = True) -> None:
+        self._draws = draws
+        self.is_random = False
+        self.calls: list[str] = []
+        self._scope = ""
+        self._build_anew()
+
+    def _build_anew(self) -> None:
+        self.handle = native.Handle(native.graph_create(), native.graph_free)
+        self._script = native.Handle(
+            native.script_create(self.handle), native.script_free, borrowed=self.handle
+        )
+        self._addresses = [native.script_call(self._script, call.encode()) for call in self.calls]
+
+    def effect(self, builder: str, *arguments: Any) -> None:
+        """Calls a builder. If it fails, the graph stays usable, to find more faults."""
+        call = json.dumps([builder, *map(_encode, arguments)], separators=(",", ":"))
+        address = native.script_call(self._script, call.encode())
+        if not address:
+            try:
+                native.graph_status(self.handle)
+            except Error:
+                self._build_anew()
+                raise
+        self.calls.append(call)
+        self._addresses.append(address)
+
+    def call(self, builder: str, *arguments: Any) -> "Value":
+        self.effect(builder, *arguments)
+        address = self._addresses[-1]
+        shape, dtype = native.shape_of(address), DTYPES[native.dtype_of(address)]
+        operands = arguments[0] if builder == "concat" else arguments
+        has_gradient = builder != "detach" and any(
+            isinstance(operand, Value) and operand.has_gradient for operand in operands
+        )
+        return Value(
+            self,
+            len(self.calls) - 1,
+            tuple(size_of(dim.coefficient, dim.powers[0]) for dim in shape.dims[: shape.rank]),
+            dtype,
+            has_gradient and dtype.is_floating_point,
+        )
+
+    def set_scope(self, scope: str) -> None:
+        """Names the layer in the library's messages. Declare variables with no scope."""
+        if scope != self._scope:
+            if self._scope:
+                self.effect("pop_scope")
+            if scope:
+                self.effect("push_scope", scope)
+            self._scope = scope
+
+    def variable(self, name: str, role: str, dtype: torch.dtype, shape: Sequence[Size]) -> "Value":
+        scope = self._scope
+        self.set_scope("")
+        value = self.call("variable", name, role, dtype, shape)
+        value.has_gradient = role == "parameter"
+        self.set_scope(scope)
+        return value
+
+    def address_of(self, value: "Value") -> int:
+        address: int = self._addresses[value.number]
+        return address
+
+    def find_reached(self, loss: "Value", values: Sequence["Value"]) -> list[bool]:
+        addresses = (ctypes.c_void_p * len(values))(*map(self.address_of, values))
+        reached = (ctypes.c_bool * len(values))()
+        native.find_reached(self.handle, self.address_of(loss), addresses, len(values), reached)
+        return list(reached)
+
+    def lift(self, operand: "Operand") -> "Value":
+        """A number becomes a scalar that takes the type of what it is combined with."""
+        if isinstance(operand, Value):
+            return operand
+        if isinstance(operand, Batched):
+            size = self.call("size", Batched(abs(operand.coefficient), operand.power))
+            return size if operand.coefficient > 0 else -size
+        constant = self.call("constant", float(operand))
+        return constant.cast(torch.bool) if isinstance(operand, bool) else constant
+
+    def full(self, shape: Sequence[Size], fill: "Operand", dtype: torch.dtype) -> "Value":
+        return self.lift(fill).cast(dtype).broadcast(shape)
+
+    def iota(self, size: Size) -> "Value":
+        return self.call("iota", size)
+
+    def uniform(self, shape: Sequence[Size]) -> "Value":
+        if not self._draws:
+            return self.full(shape, STEADY_DRAW, torch.float32)
+        self.is_random = True
+        return self.call("uniform", shape)
+
+    def normal(self, shape: Sequence[Size]) -> "Value":
+        if not self._draws:
+            return self.uniform(shape)
+        radius = (-2 * (-self.uniform(shape)).apply("log1p")).apply("sqrt")
+        return radius * (math.tau * self.uniform(shape)).apply("cos")
+
+    def mask(self, shape: Sequence[Size], probability: "Operand") -> "Value":
+        """Float32 ones with that probability, and otherwise zeros."""
+        if not self._draws:
+            return self.full(shape, 1, torch.float32)
+        return (self.uniform(shape) < probability).cast(torch.float32)
+
+    def concat(self, values: Sequence["Value"], axis: int) -> "Value":
+        return self.call("concat", values, axis)
+
+
+@dataclass(frozen=True)
+class View:
+    """How a value looks into `source`: enough to repeat the look, and to write through it."""
+
+    source: "Value"
+    look: Callable[["Value"], "Value"]
+    restore: Callable[["Value", "Value"], "Value"]  # From the old source and the view's new value.
+
+
+def _binary(builder: str, *, swapped: bool = False) -> Callable[["Value", "Operand"], "Value"]:
+    def method(self: "Value", other: "Operand") -> "Value":
+        operands = (self, self.graph.lift(other))
+        return self.graph.call(builder, *(operands[::-1] if swapped else operands))
+
+    return method
+
+
+@dataclass(eq=False, repr=False)
+class Value:
+    """Operators broadcast and promote as in PyTorch. `==` is identity: use `equals`."""
+
+    graph: Graph
+    number: int
+    shape: Shape
+    dtype: torch.dtype
+    has_gradient: bool  # It depends on a trainable parameter.
+    view: View | None = None
+
+    __add__, __radd__ = _binary("add"), _binary("add", swapped=True)
+    __sub__, __rsub__ = _binary("sub"), _binary("sub", swapped=True)
+    __mul__, __rmul__ = _binary("mul"), _binary("mul", swapped=True)
+    __truediv__, __rtruediv__ = _binary("div"), _binary("div", swapped=True)
+    __pow__, __rpow__ = _binary("pow"), _binary("pow", swapped=True)
+    __lt__, __gt__ = _binary("less"), _binary("less", swapped=True)
+    __le__, __ge__ = _binary("less_equal"), _binary("less_equal", swapped=True)
+    __and__ = _binary("logical_and")
+    equals, maximum, minimum = _binary("equal"), _binary("maximum"), _binary("minimum")
+
+    def __repr__(self) -> str:
+        return f"Value({self.dtype}, {list(self.shape)})"
+
+    def __bool__(self) -> bool:
+        raise TypeError("a value has no truth until the step runs")
+
+    def __neg__(self) -> "Value":
+        return self.apply("neg")
+
+    def __invert__(self) -> "Value":
+        return self.apply("logical_not")
+
+    def __or__(self, other: "Value") -> "Value":
+        return ~(~self & ~other)
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def count(self) -> Size:
+        return product(self.shape)
+
+    def apply(self, builder: str, *arguments: Any) -> "Value":
+        """Any builder that takes this value first, such as x.apply("softmax", -1)."""
+        return self.graph.call(builder, self, *arguments)
+
+    def cast(self, dtype: torch.dtype) -> "Value":
+        return self.apply("cast", dtype)
+
+    def choose(self, if_true: "Operand", if_false: "Operand") -> "Value":
+        return self.apply("where", self.graph.lift(if_true), self.graph.lift(if_false))
+
+    def sum(self, axes: Iterable[int], keep: bool = False) -> "Value":
+        return self.apply("sum", list(axes), keep)
+
+    def mean(self, axes: Iterable[int], keep: bool = False) -> "Value":
+        return self.apply("mean", list(axes), keep)
+
+    def check(self, shown: "Value", message: str) -> None:
+        """Fails the step with an InputError unless all of this is true."""
+        self.graph.effect("check", self, shown, message)
+
+    def viewed(
+        self, look: Callable[["Value"], "Value"], restore: Callable[["Value", "Value"], "Value"]
+    ) -> "Value":
+        result = look(self)
+        result.view = View(self, look, restore)
+        return result
+
+    def reshape(self, shape: Sequence[Size]) -> "Value":
+        return self.viewed(
+            lambda x: x.apply("reshape", shape), lambda old, new: new.reshape(old.shape)
+        )
+
+    def permute(self, order: Sequence[int]) -> "Value":
+        axes = [axis % self.rank for axis in order]
+        inverse = sorted(range(self.rank), key=axes.__getitem__)
+        return self.viewed(lambda x: x.apply("permute", axes), lambda _, new: new.permute(inverse))
+
+    def move_axis(self, source: int, destination: int) -> "Value":
+        order = list(range(self.rank))
+        order.insert(destination % self.rank, order.pop(source))
+        return self.permute(order)
+
+    def broadcast(self, shape: Sequence[Size]) -> "Value":
+        # PyTorch refuses to write to a view that really repeats.
+        return self.viewed(
+            lambda x: x.apply("broadcast", shape), lambda old, new: new.reshape(old.shape)
+        )
+
+    def detach(self) -> "Value":
+        # A write that autograd does not see changes the numbers and leaves the gradient's path.
+        return self.viewed(
+            lambda x: x.apply("detach"),
+            lambda old, new: new.detach() + (old - old.detach()) if old.has_gradient else new,
+        )
+
+    def slice(self, axis: int, start: Size, length: Size, step: int = 1) -> "Value":
+        return self.viewed(
+            lambda x: x.apply("slice", axis, start, length, step),
+            lambda old, new: old.overwritten(new, axis, start, step),
+        )
+
+    def along(self, axis: int, rank: int) -> "Value":
+        """This vector, shaped to broadcast along one axis of a tensor of `rank` axes."""
+        return self.reshape([self.count if i == axis % rank else 1 for i in range(rank)])
+
+    def overwritten(self, part: "Value", axis: int, start: Size, step: int = 1) -> "Value":
+        """A copy in which `part` replaces a slice."""
+        length = part.shape[axis]
+        if step > 1:
+            offset = self.graph.iota(self.shape[axis]) - start
+            position = (offset.cast(torch.float64) / step).apply("floor").cast(torch.int64)
+            is_new = (position * step).equals(offset) & (position >= 0) & (position < length)
+            source = is_new.choose(position, 0).along(axis, self.rank)
+            return is_new.along(axis, self.rank).choose(part.apply("gather", axis, source), self)
+        rest = self.shape[axis] - start - length
+        before = [self.slice(axis, 0, start)] if start != 0 else []
+        after = [self.slice(axis, start + length, rest)] if rest != 0 else []
+        return self.graph.concat([*before, part, *after], axis)
+
+
+Operand = Value | Number

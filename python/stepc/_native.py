@@ -1,0 +1,181 @@
+"""libstepc through ctypes, which releases the GIL during every call. Mirrors include/stepc."""
+
+import ctypes
+import functools
+import os
+import weakref
+from collections.abc import Callable
+from ctypes import (
+    POINTER,
+    Structure,
+    c_bool,
+    c_char_p,
+    c_double,
+    c_int,
+    c_int64,
+    c_size_t,
+    c_void_p,
+)
+from pathlib import Path
+from typing import Any
+
+from . import errors
+
+MAX_RANK = 8
+DTYPES = ("float32", "float64", "int64", "bool")  # By stepc_dtype.
+ROLES = {"parameter": 1, "buffer": 2, "progress": 4, "hyperparameter": 8, "constant": 16}
+
+_ERRORS = {
+    1: errors.InputError,
+    2: errors.ShapeError,
+    3: errors.UnsupportedError,
+    4: errors.MissingGradientError,
+    5: errors.NumericError,
+}
+
+
+class Failure(Structure):
+    _fields_ = (("status", c_int), ("message", ctypes.c_char * 2048))
+
+
+class Dim(Structure):
+    _fields_ = (("coefficient", c_int64), ("powers", ctypes.c_uint8 * 4))
+
+
+class Shape(Structure):
+    _fields_ = (("rank", c_int), ("dims", Dim * MAX_RANK))
+
+
+class Tensor(Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        ("role", c_int),
+        ("dtype", c_int),
+        ("rank", c_int),
+        ("sizes", c_int64 * MAX_RANK),
+        ("strides", c_int64 * MAX_RANK),
+        ("count", c_int64),
+        ("data", c_void_p),
+    )
+
+
+class Optimizer(Structure):
+    _fields_ = (("build", c_void_p), ("config", c_void_p))
+
+
+class ParameterGroup(Structure):
+    _fields_ = (
+        ("algorithm", c_char_p),
+        ("parameters", POINTER(c_char_p)),
+        ("parameter_count", c_size_t),
+        ("has_momentum", c_bool),
+        ("has_dampening", c_bool),
+        ("nesterov", c_bool),
+        ("amsgrad", c_bool),
+        ("centered", c_bool),
+        ("maximize", c_bool),
+    )
+
+
+class GroupOptions(Structure):
+    _fields_ = (("groups", POINTER(ParameterGroup)), ("count", c_size_t))
+
+
+class StepOptions(Structure):
+    _fields_ = (
+        ("loss", c_void_p),
+        ("optimizer", Optimizer),
+        ("device", c_char_p),
+        ("threads", c_int),
+        ("allow_unused", c_bool),
+    )
+
+
+class Report(Structure):
+    _fields_ = (
+        ("instruction_set", c_char_p),
+        ("threads", c_int),
+        ("kernels", c_int64),
+        ("minimum_batch", c_int64),
+        ("steps", c_int64),
+        ("compile_seconds", c_double),
+        ("from_cache", c_bool),
+        ("arena_bytes", c_int64),
+        ("flops", c_double),
+    )
+
+
+def built_file(name: str) -> Path:
+    """Something that the build made: inside the package, or else in $STEPC_BUILD."""
+    installed = Path(__file__).with_name("_built") / name
+    if installed.exists() or "STEPC_BUILD" not in os.environ:
+        return installed
+    return Path(os.environ["STEPC_BUILD"], name).resolve()
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    try:
+        return ctypes.CDLL(str(built_file("libstepc.so")))
+    except OSError as error:
+        raise errors.Error(f"cannot load stepc's library: {error}") from None
+
+
+def function(name: str, result: Any, *parameters: Any) -> Callable[..., Any]:
+    """Declares stepc_<name>, which is looked up when it is first called."""
+
+    @functools.cache
+    def symbol() -> Callable[..., Any]:
+        return ctypes.CFUNCTYPE(result, *parameters)((f"stepc_{name}", _library()))
+
+    return lambda *arguments: symbol()(*arguments)
+
+
+def checked(name: str, *parameters: Any) -> Callable[..., None]:
+    """Declares a function whose last parameter, left out here, is a `stepc_error *`."""
+    unchecked = function(name, c_int, *parameters, POINTER(Failure))
+
+    def call(*arguments: Any) -> None:
+        failure = Failure()
+        status = unchecked(*arguments, failure)
+        if status != 0:
+            raise _ERRORS.get(status, errors.Error)(failure.message.decode(errors="replace"))
+
+    return call
+
+
+class Handle:
+    """Owns an object of the library, and passes as its address. `borrowed` outlives it."""
+
+    def __init__(self, address: int | None, free: Callable[..., Any], borrowed: object = None):
+        if not address:
+            raise errors.Error("out of memory")
+        self._as_parameter_ = c_void_p(address)
+        # Not at exit, when another thread may still be inside a step.
+        weakref.finalize(self, lambda _: free(address), borrowed).atexit = False
+
+
+graph_create = function("graph_create", c_void_p)
+graph_free = function("graph_free", None, c_void_p)
+graph_status = checked("graph_status", c_void_p)
+shape_of = function("shape_of", Shape, c_void_p)
+dtype_of = function("dtype_of", c_int, c_void_p)
+find_reached = checked("find_reached", c_void_p, c_void_p, c_void_p, c_size_t, c_void_p)
+
+script_create = function("script_create", c_void_p, c_void_p)
+script_free = function("script_free", None, c_void_p)
+script_call = function("script_call", c_void_p, c_void_p, c_char_p)
+
+state_create = function("state_create", c_void_p, ctypes.c_uint64)
+state_free = function("state_free", None, c_void_p)
+state_attach = checked("state_attach", c_void_p, POINTER(Tensor))
+
+groups = function("groups", Optimizer, POINTER(GroupOptions))
+gradient_outputs = function("gradient_outputs", Optimizer)
+
+compile_step = checked("compile", c_void_p, c_void_p, POINTER(StepOptions), POINTER(c_void_p))
+step_free = function("step_free", None, c_void_p)
+step_run = checked("step_run", c_void_p, c_int64, c_void_p, c_size_t)
+step_release_memory = function("step_release_memory", None, c_void_p)
+step_output = function("step_output", c_void_p, c_void_p, c_char_p)
+step_report = function("step_report", POINTER(Report), c_void_p)

@@ -1,0 +1,88 @@
+"""Compares a compiled step with eager PyTorch."""
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from ._batch import Batch
+from ._capture import Task
+from ._graph import STEADY_DRAW
+
+LOSS_TOLERANCE = 1e-3
+# One ReLU whose sign differs moves a gradient: PyTorch's float32 ResNet-50 is 1e-2 from float64.
+GRADIENT_TOLERANCE = 5e-2
+# Some true gradients are zero, so each norm gets this share of the largest added.
+FLOOR = 1e-4
+
+
+class _SteadyDraws(TorchDispatchMode):
+    """Makes PyTorch's random operations give what a graph without draws does."""
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        name = func._schema.name.removeprefix("aten::")
+        if name.startswith("bernoulli"):
+            return result.fill_(1)
+        if name in ("rand", "rand_like", "randn", "randn_like"):
+            return result.fill_(STEADY_DRAW)
+        if name in ("uniform_", "normal_"):
+            first, second = (*args[1:3], *(0, 1)[len(args) - 1 :])
+            spread = second - first if name == "uniform_" else second
+            return result.fill_(first + STEADY_DRAW * spread)
+        return result
+
+
+@dataclass(frozen=True)
+class Verification:
+    """True when all agree. Prints as a table."""
+
+    loss_error: float
+    gradient_errors: dict[str, float]  # The norm of the difference over the norm of PyTorch's.
+    draws_are_off: bool
+
+    def _rows(self) -> list[tuple[str, float, bool]]:
+        gradients = ((x, e, e <= GRADIENT_TOLERANCE) for x, e in self.gradient_errors.items())
+        return [("loss", self.loss_error, self.loss_error <= LOSS_TOLERANCE), *gradients]
+
+    def __bool__(self) -> bool:
+        return all(agrees for _, _, agrees in self._rows())
+
+    def __repr__(self) -> str:
+        rows = self._rows()
+        width = max(len(name) for name, _, _ in rows)
+        lines = [f"{'':{width}}  relative error"]
+        lines += [f"{x:{width}}  {e:.1e}  {'ok' if agrees else 'DIFFERS'}" for x, e, agrees in rows]
+        note = ", with random draws turned off in both" if self.draws_are_off else ""
+        agreeing = sum(agrees for _, _, agrees in rows)
+        return "\n".join([*lines, f"{agreeing} of {len(rows)} agree with eager PyTorch{note}"])
+
+
+def _relative_errors(actual: Mapping[str, Tensor], expected: Sequence[Tensor]) -> dict[str, float]:
+    norms = [float(tensor.double().norm()) for tensor in expected]
+    floor = max(FLOOR * max(norms), torch.finfo(torch.float32).tiny)
+    return {
+        name: float((got.double() - want.double()).norm()) / (norm + floor)
+        for (name, got), want, norm in zip(actual.items(), expected, norms, strict=True)
+    }
+
+
+def compare_with_eager(
+    task: Task, batch: Batch, loss: Tensor, gradients: Mapping[str, Tensor]
+) -> Verification:
+    draws = contextlib.nullcontext() if task.draws else _SteadyDraws()
+    with task.rehearsal(), torch.enable_grad(), draws:
+        eager_loss, _ = task.run(*batch.copied_arguments())
+        parameters = [task.inventory.tensors[name] for name in gradients]
+        eager = torch.autograd.grad(eager_loss, parameters, materialize_grads=True)
+    return Verification(
+        _relative_errors({"loss": loss}, [eager_loss.detach()])["loss"],
+        _relative_errors(gradients, [gradient.to_dense() for gradient in eager]),
+        draws_are_off=not task.draws,
+    )
