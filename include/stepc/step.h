@@ -33,7 +33,7 @@ typedef struct {
     stepc_value *loss;
     stepc_optimizer optimizer; /* Required with `loss`. */
     /* "cpu" (the default), or "reference": a slow interpreter that computes in float64 and rounds
-     * only when it stores a variable or an output. */
+     * only when it stores a variable or an output. Its integers are exact up to 2^53. */
     const char *device;
     int threads; /* 0 uses the cores that this process may. The results do not depend on it. */
     bool allow_unused; /* Parameters that the loss does not reach are left alone, not refused. */
