@@ -20,7 +20,10 @@ import numpy as np
 import c_api as c
 from c_api import checked, function
 
-UNARY = "neg abs sqrt exp log log1p sin cos tanh erf relu gelu sigmoid softplus logical_not detach"
+UNARY = (
+    "neg abs sqrt exp log log1p sin cos tanh erf floor relu gelu sigmoid softplus "
+    "logical_not detach"
+)
 BINARY = "add sub mul div pow maximum minimum less less_equal equal logical_and matmul"
 
 # The parameters that follow the graph, for builders that need no conversion but _CONVERSIONS.
@@ -36,8 +39,13 @@ _BUILDERS = {
     "uniform": (c.Shape,),
     "where": (c_void_p, c_void_p, c_void_p),
     "permute": (c_void_p, c.Axes),
+    "slice": (c_void_p, c_int, c.Dim, c.Dim, c_int64),
+    "pad": (c_void_p, c_int, c_int64, c_int64, c_double),
+    "gather": (c_void_p, c_int, c_void_p),
+    "scatter_add": (c_void_p, c_int, c_void_p, c.Dim),
     "normalize": (c_void_p, c.Axes, c_double),
     "conv2d": (c_void_p, c_void_p, c.ConvOptions),
+    "conv_transpose2d": (c_void_p, c_void_p, c.ConvOptions, c_int64, c_int64),
     "hyperparameter": (c_char_p, c_double),
 }
 _CONVERSIONS = {
@@ -109,6 +117,10 @@ class Graph(Handle):
 
     def cast(self, value, dtype):
         return self.build("cast", c_void_p, (c_void_p, c_int), value, c.make_dtype(dtype))
+
+    def concat(self, values, axis):
+        array = (c_void_p * len(values))(*values)
+        return self.build("concat", c_void_p, (c_void_p, c_size_t, c_int), array, len(values), axis)
 
     def mean_and_variance(self, *arguments):
         moments = self.build("mean_and_variance", c.Moments, _BUILDERS["mean"], *arguments)

@@ -19,7 +19,7 @@ Status = enum.IntEnum(
     "OK INPUT SHAPE UNSUPPORTED MISSING_GRADIENT NUMERIC MEMORY IO COMPILER INTERNAL",
     start=0,
 )
-Role = enum.IntFlag("Role", "PARAMETER BUFFER PROGRESS HYPERPARAMETER")
+Role = enum.IntFlag("Role", "PARAMETER BUFFER PROGRESS HYPERPARAMETER CONSTANT")
 InitKind = enum.IntEnum("InitKind", "CONSTANT UNIFORM NORMAL TRUNCATED_NORMAL", start=0)
 
 
@@ -49,6 +49,7 @@ PoolingOptions = struct(
     padding=Pair,
     ceil_mode=c_bool,
     exclude_padding=c_bool,
+    dilation=Pair,
 )
 Tensor = struct(
     "Tensor",
@@ -65,7 +66,12 @@ Trainable = struct("Trainable", name=c_char_p, parameter=c_void_p, gradient=c_vo
 BuildUpdate = ctypes.CFUNCTYPE(None, c_void_p, POINTER(Trainable), c_size_t, c_void_p)
 Optimizer = struct("Optimizer", build=BuildUpdate, config=c_void_p)
 StepOptions = struct(
-    "StepOptions", loss=c_void_p, optimizer=Optimizer, device=c_char_p, threads=c_int
+    "StepOptions",
+    loss=c_void_p,
+    optimizer=Optimizer,
+    device=c_char_p,
+    threads=c_int,
+    allow_unused=c_bool,
 )
 Report = struct(
     "Report",

@@ -54,6 +54,10 @@ def integers(*sizes):
     return data(between(-6, 6, *sizes), np.int64)
 
 
+def indices(limit, *sizes):
+    return data(between(0, limit, *sizes), np.int64)
+
+
 def booleans(*sizes):
     return data(tied(*sizes), np.bool_)
 

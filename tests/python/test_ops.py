@@ -19,6 +19,7 @@ from op_harness import (
     booleans,
     data,
     exactly,
+    indices,
     integers,
     positive,
     real,
@@ -37,8 +38,9 @@ def conv(stride=0, padding=0, dilation=0, groups=0):
     return ConvOptions(pair(stride), pair(padding), pair(dilation), groups)
 
 
-def pool(window, stride=0, padding=0, **flags):
-    return PoolingOptions(pair(window), pair(stride), pair(padding), **flags)
+def pool(window, stride=0, padding=0, dilation=0, **flags):
+    options = (pair(window), pair(stride), pair(padding))
+    return PoolingOptions(*options, dilation=pair(dilation), **flags)
 
 
 def transposed(o, x):
@@ -61,6 +63,32 @@ def one_hot(o, labels, classes):
     return o.cast(o.equal(o.reshape(labels, (B, 1)), o.iota(classes)), np.float32)
 
 
+def cut(o, x, axis, start, length):
+    return o.slice(x, axis, start, length, 1)
+
+
+def joined(axis):
+    return lambda o, *values: o.concat(values, axis)
+
+
+def rolled(o, x, axis, size, shift):
+    return o.concat([cut(o, x, axis, size - shift, shift), cut(o, x, axis, 0, size - shift)], axis)
+
+
+def interleaved(o, a, b):
+    return o.reshape(o.concat([o.reshape(x, (B, 19, 1)) for x in (a, b)], 2), (B, 38))
+
+
+def grown(o, x):
+    for _ in range(10):
+        x = o.concat([x, o.sin(cut(o, x, 1, 0, 1))], 1)
+    return x
+
+
+def backwards(o, size):
+    return o.sub(o.sub(o.size(size), o.constant(1)), o.iota(size))
+
+
 ANYWHERE = ["neg", "abs", "exp", "sin", "cos", "tanh", "erf", "relu", "gelu", "sigmoid", "softplus"]
 ABOVE_ZERO = ["sqrt", "log", "log1p"]
 ARITHMETIC = ["add", "sub", "mul", "div", "pow", "maximum", "minimum"]
@@ -80,6 +108,9 @@ GROUPS = {
     "unary": [
         *(Case("vector tail", op, real(B, 37)) for op in ANYWHERE),
         *(Case("vector tail", op, positive(B, 37)) for op in ABOVE_ZERO),
+        Case("vector tail", "floor", data(between(-9, 9, B, 37))),
+        Case("float64", "floor", data(real(B, 11), np.float64)),
+        Case("fraction", lambda o, x: o.sub(x, o.floor(x)), real(37)),
         Case("scalar", "tanh", real()),
         Case("only the batch", "gelu", real(B)),
         Case("detach", lambda o, x: o.mul(x, o.detach(o.exp(x))), real(B, 5)),
@@ -147,6 +178,85 @@ GROUPS = {
         Case("operands in two layouts", lambda o, a, b: o.mul(a, channels_first(o, b)), real(B, 17, 3, 5), real(B, 3, 5, 17)),
         Case("value and its transpose", lambda o, x: o.sub(o.exp(x), transposed(o, x)), real(B, B)),
     ],
+    "slices": [
+        Case("innermost axis", "slice", real(B, 3, 40), -1, 2, 37, 1),
+        Case("middle axis", "slice", real(B, 5, 7), 1, 1, 3, 1),
+        Case("one element", "slice", real(B, 7), 1, 6, 1, 5),
+        Case("everything", "slice", real(B, 7), 0, 0, B, 1),
+        Case("step", "slice", real(B, 40), 1, 1, 19, 2),
+        Case("step that ends on the last", "slice", real(B, 7, 5), 1, 0, 3, 3),
+        Case("step on the first axis", "slice", real(9, B), 0, 2, 2, 4),
+        Case("second half of the batch", "slice", real(2 * B, 5), 0, B, B, 1),
+        Case("batch last", "slice", real(5, 4 * B), 1, B, 2 * B, 1),
+        Case("integers", "slice", integers(B, 19), 1, 3, 5, 3),
+        Case("booleans", "slice", booleans(B, 40), 1, 1, 19, 2),
+        Case("halves of the batch meet", lambda o, x: o.mul(cut(o, x, 0, 0, B), o.exp(cut(o, x, 0, B, B))), real(2 * B, 5)),
+        Case("slice of iota", lambda o: o.slice(o.iota(50), 0, 3, 19, 2)),
+        Case("one element of iota", lambda o, x: o.mul(x, cut(o, o.iota(9), 0, 4, 1)), real(B, 5)),
+        Case("half of iota", lambda o: cut(o, o.iota(2 * B), 0, B, B)),
+        Case("column of iota", lambda o: cut(o, o.reshape(o.iota(3 * B), (B, 3)), 1, 2, 1)),
+        Case("slice of a stretched axis", lambda o, x: o.slice(o.broadcast(x, (B, 7, 5)), 1, 2, 3, 2), real(B, 1, 5)),
+        Case("slice across a stretched axis", lambda o, x: cut(o, o.broadcast(x, (B, 7, 5)), 2, 1, 3), real(B, 1, 5)),
+        Case("offset of 5 B + 2", lambda o, x: cut(o, cut(o, x, 0, B, B), 1, 2, 3), real(2 * B, 5)),
+        Case("offset of 2 + 5 B", lambda o, x: cut(o, cut(o, x, 1, 2, 3), 0, B, B), real(2 * B, 5)),
+        Case("overlapping slices", lambda o, x: o.mul(o.sub(cut(o, x, 1, 0, 19), cut(o, x, 1, 1, 19)), cut(o, x, 1, 20, 19)), real(B, 41)),
+        Case("slices of two axes and the whole", lambda o, x: o.mul(o.mul(cut(o, x, 1, 1, 1), cut(o, x, 2, 3, 1)), x), real(B, 3, 5)),
+        Case("slices with and without a step", lambda o, x: o.mul(o.slice(x, 1, 1, 4, 2), cut(o, x, 1, 2, 4)), real(B, 9)),
+        Case("gate of a product", lambda o, x, w: o.mul(*(cut(o, o.matmul(x, w), 1, at, 19) for at in (0, 19))), real(B, 7), real(7, 38)),
+        Case("product of slices", lambda o, x, w: o.matmul(o.slice(x, 1, 1, 5, 2), cut(o, w, 0, 2, 5)), real(B, 11), real(7, 19)),
+        Case("convolution of some channels", lambda o, x, w: o.conv2d(cut(o, x, 1, 2, 3), w, conv()), real(B, 5, 4, 4), real(4, 3, 3, 3)),
+        Case("softmax of a slice", lambda o, x: o.softmax(cut(o, x, 1, 1, 19), 1), real(B, 21)),
+        Case("sum of a slice", lambda o, x: o.sum(o.slice(x, 1, 1, 2, 2), (0, 1), False), real(B, 5, 19)),
+    ],
+    "joins": [
+        Case("join of rows", joined(-1), real(B, 19), real(B, 3), real(B, 16)),
+        Case("join of batches", joined(0), real(B, 5), real(2 * B, 5)),
+        Case("join with the batch last", joined(1), real(3, B), real(3, B)),
+        Case("join of columns of width 1", joined(2), *[real(B, 19, 1)] * 3),
+        Case("join of single elements", joined(0), real(1), real(1)),
+        Case("join of one", joined(0), real(B, 3)),
+        Case("join of booleans", joined(1), booleans(B, 19), booleans(B, 1)),
+        Case("join of integers", joined(1), integers(B, 1), integers(B, 19)),
+        Case("join of three types", joined(1), booleans(B, 2), integers(B, 3), real(B, 4)),
+        Case("interleaved", interleaved, real(B, 19), real(B, 19)),
+        Case("interleaved booleans", interleaved, booleans(B, 19), booleans(B, 19)),
+        Case("join of one value twice", lambda o, x: o.concat([o.exp(x)] * 2, 1), real(B, 5)),
+        Case("join of iotas", lambda o: o.concat([o.iota(B), o.iota(2 * B)], 0)),
+        Case("class token", lambda o, token, x: o.concat([o.broadcast(token, (B, 1, 19)), x], 1), real(19), real(B, 4, 19)),
+        Case("joins on two axes", lambda o, a, b, c: o.concat([c, o.concat([a, b], 2)], 1), real(B, 2, 3), real(B, 2, 4), real(B, 1, 7)),
+        Case("joins at an offset of 5 B + 2", lambda o, a, b, c: o.concat([c, o.concat([a, b], 1)], 0), real(B, 2), real(B, 3), real(B, 5)),
+        Case("join that grows", grown, real(B, 2)),
+        Case("join of two layouts", lambda o, a, b: o.concat([a, channels_first(o, b)], 1), real(B, 3, 4, 5), real(B, 4, 5, 17)),
+        Case("join of convolutions", lambda o, x, v, w: o.max_pool2d(o.concat([o.tanh(o.conv2d(x, v, conv())), x, o.conv2d(x, w, conv())], 1), pool(2)), real(B, 3, 4, 4), real(19, 3, 1, 1), real(2, 3, 1, 1)),
+        Case("join of a row and its sum", lambda o, x: o.concat([o.softmax(x, 1), o.sum(x, (1,), True)], 1), real(B, 19)),
+        Case("roll", lambda o, x: rolled(o, rolled(o, x, 1, 5, 2), 2, 7, 3), real(B, 5, 7, 3)),
+        Case("both sides", "pad", real(B, 3, 19), -1, 2, 1, 0.5),
+        Case("before", "pad", real(B, 3, 5), 1, 2, 0, 0),
+        Case("nothing", "pad", real(B, 3), 0, 0, 0, 1),
+        Case("integers", "pad", integers(B, 3), 1, 0, 19, -7),
+        Case("booleans", "pad", booleans(B, 3), 1, 1, 1, 1),
+    ],
+    "indexing": [
+        Case("embedding", "gather", real(5, 37), 0, indices(5, 3 * B, 1)),
+        Case("wider than a block", "gather", real(3, 300), 0, indices(3, B, 1)),
+        Case("one class a sample", "gather", real(B, 19), -1, indices(19, B, 1)),
+        Case("same columns", "gather", real(B, 5), 1, indices(5, 1, 19)),
+        Case("each its own", "gather", real(B, 5, 19), 1, indices(5, B, 7, 19)),
+        Case("stretched on one side", "gather", real(B, 2, 5, 3, 2), 2, indices(5, 1, 2, 4, 1, 2)),
+        Case("one index repeated", "gather", real(B, 1, 3), 1, indices(1, 1, 9, 1)),
+        Case("integers", "gather", integers(B, 5), 1, indices(5, B, 19)),
+        Case("booleans", "gather", booleans(5, 19), 0, indices(5, B, 1)),
+        Case("float64", "gather", data(real(B, 5), np.float64), 1, indices(5, B, 3)),
+        Case("batch reversed", lambda o, x: o.gather(x, 0, o.reshape(backwards(o, B), (B, 1))), real(B, 5)),
+        Case("gather at a slice of iota", lambda o, x: o.gather(x, 1, o.reshape(o.slice(o.iota(9), 0, 1, 3, 3), (1, 3))), real(B, 9)),
+        Case("gather from iota", lambda o, at: o.gather(o.iota(9), 0, at), indices(9, B)),
+        Case("gather from a transposed slice", lambda o, x, at: o.gather(transposed(o, cut(o, x, 1, 1, 5)), 0, cut(o, at, 1, 1, 1)), real(19, 7), indices(5, B, 2)),
+        Case("rows", "scatter_add", real(B, 37), 0, indices(3, B, 1), 5),
+        Case("each its own", "scatter_add", real(B, 7, 3), 1, indices(4, B, 7, 3), 4),
+        Case("all to one index", "scatter_add", real(B, 19), -1, indices(3, B, 1), 3),
+        Case("scatter into two batches", lambda o, x: o.scatter_add(x, 0, o.reshape(backwards(o, B), (B, 1)), 2 * B), real(B, 5)),
+        Case("counts", lambda o, at: o.scatter_add(o.broadcast(o.constant(1.0), (B,)), 0, at, 5), indices(5, B)),
+    ],
     "reductions": [
         *(Case(f"axes {axes}", op, real(B, 5, 3, 19), axes, keep) for op in REDUCTIONS for axes, keep in [((-1,), True), ((0,), False), ((0, 2, 3), False), ((3, 1), True), ((0, 1, 2, 3), False), ((), False)]),
         *(Case("one element", op, real(B, 1), (1,), False) for op in REDUCTIONS),
@@ -211,6 +321,16 @@ GROUPS = {
         Case("computed weight", lambda o, x, w: o.conv2d(x, o.normalize(w, (1, 2, 3), 1e-5), conv()), real(B, 3, 5, 5), real(4, 3, 3, 3)),
         Case("flattened for a head", lambda o, x, w: o.reshape(o.conv2d(x, w, conv()), (B, 30)), real(B, 3, 4, 5), real(5, 3, 3, 3)),
     ],
+    "conv_transpose2d": [
+        Case("doubles the size", "conv_transpose2d", real(B, 5, 3, 4), real(5, 19, 4, 4), conv(2, 1), 0, 0),
+        Case("output padding", "conv_transpose2d", real(B, 3, 3, 4), real(3, 2, 3, 3), conv((2, 3), 1), 1, 2),
+        Case("stride beyond the filter", "conv_transpose2d", real(B, 3, 2, 3), real(3, 4, 1, 2), conv(3), 2, 0),
+        Case("output padding beyond the stride", "conv_transpose2d", real(B, 3, 3, 3), real(3, 2, 2, 2), conv(dilation=3), 2, 1),
+        Case("padding beyond the filter", "conv_transpose2d", real(B, 2, 7, 7), real(2, 3, 2, 2), conv(padding=3), 0, 0),
+        Case("groups", "conv_transpose2d", real(B, 6, 3, 3), real(6, 5, 3, 3), conv(2, groups=3), 0, 1),
+        Case("depthwise", "conv_transpose2d", real(B, 19, 3, 4), real(19, 1, 3, 3), conv(2, 1, groups=19), 1, 1),
+        Case("1x1 with output padding", "conv_transpose2d", real(B, 5, 3, 3), real(5, 3, 1, 1), conv(dilation=2), 1, 1),
+    ],
     "pooling": [
         *(Case("default stride", op, real(B, 19, 5, 7), pool(2)) for op in POOLS),
         *(Case("overlapping", op, real(B, 5, 7, 8), pool(3, 2, 1)) for op in POOLS),
@@ -219,6 +339,8 @@ GROUPS = {
         *(Case("ceil mode drops a window of padding", op, real(B, 3, 5, 5), pool(2, 2, 1, ceil_mode=True)) for op in POOLS),
         *(Case("whole image", op, real(B, 3, 5, 4), pool((5, 4))) for op in POOLS),
         Case("ties", "max_pool2d", tied(B, 19, 6, 6), pool(3, 2, 1)),
+        Case("dilated", "max_pool2d", real(B, 19, 7, 9), pool(3, (1, 2), 1, (2, 3))),
+        Case("dilated in ceil mode", "max_pool2d", tied(B, 3, 6, 8), pool(2, 2, 1, 2, ceil_mode=True)),
         Case("padding never wins", "max_pool2d", between(-9, -1, B, 3, 4, 4), pool(3, 1, 1)),
         Case("padding excluded", "avg_pool2d", real(B, 3, 6, 7), pool(3, 2, 1, ceil_mode=True, exclude_padding=True)),
     ],
@@ -231,6 +353,9 @@ EDGE_GROUPS = {
         # PyTorch's own paths disagree about gelu of an infinity.
         Case("special", "gelu", data(exactly([*SPECIAL[1:-2], nan]))),
         *(Case("special", op, SPECIAL_COLUMN, SPECIAL_ROW) for op in ARITHMETIC + COMPARISONS),
+        Case("special", "floor", SPECIAL_ROW),
+        Case("near the last fraction", "floor", data(exactly([2**23 - 0.5, 0.5 - 2**23, 2**31, -1e-30]))),
+        Case("dilated over only padding", "max_pool2d", data(real(B, 3, 2, 2)), pool(2, 1, 1, 3)),
         Case("special", "cast", SPECIAL_ROW, np.bool_),
         Case("other branch is ignored", "where", booleans(16, 1), SPECIAL_ROW, data(real(16))),
         *(Case("special", op, EXTREME_ROWS, (1,), False) for op in REDUCTIONS),

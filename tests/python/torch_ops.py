@@ -60,6 +60,21 @@ class TorchOps:
     def broadcast(self, x, sizes):
         return x.expand(resolve(sizes, self.batch))
 
+    def slice(self, x, axis, start, length, step):
+        start, length = resolve((start, length), self.batch)
+        return x.movedim(axis, 0)[start::step][:length].movedim(0, axis)
+
+    def pad(self, x, axis, before, after, value):
+        return F.pad(x.movedim(axis, -1), (before, after), value=value).movedim(-1, axis)
+
+    def gather(self, x, axis, indices):
+        return x.take_along_dim(indices, axis)
+
+    def scatter_add(self, x, axis, indices, length):
+        sizes = [*x.shape]
+        (sizes[axis],) = resolve([length], self.batch)
+        return x.new_zeros(sizes).scatter_add(axis, indices.expand_as(x), x)
+
     def sum(self, x, axes, keep):
         return x.sum(axes, keep) if axes else x
 
@@ -80,8 +95,14 @@ class TorchOps:
         stride, dilation = or_else(options.stride, (1, 1)), or_else(options.dilation, (1, 1))
         return F.conv2d(x, weight, None, stride, [*options.padding], dilation, options.groups or 1)
 
+    def conv_transpose2d(self, x, weight, options, *extra):
+        stride, dilation = or_else(options.stride, (1, 1)), or_else(options.dilation, (1, 1))
+        padding, groups = [*options.padding], options.groups or 1
+        return F.conv_transpose2d(x, weight, None, stride, padding, extra, groups, dilation)
+
     def max_pool2d(self, x, options):
-        return F.max_pool2d(x, *self._window(options), ceil_mode=options.ceil_mode)
+        dilation = or_else(options.dilation, (1, 1))
+        return F.max_pool2d(x, *self._window(options), dilation, options.ceil_mode)
 
     def avg_pool2d(self, x, options):
         padding_counts = not options.exclude_padding
