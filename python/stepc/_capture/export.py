@@ -14,7 +14,7 @@ from torch.export.graph_signature import InputKind
 from torch.utils import _pytree as pytree
 
 from .._batch import Batch
-from .._inventory import Inventory, attributes_of, walk
+from .._inventory import Inventory, walk
 from ..errors import InputError
 from . import watch
 from .interceptor import Interceptor
@@ -75,22 +75,6 @@ def _quiet() -> Iterator[None]:
             yield
     finally:
         logging.disable(level)
-
-
-@contextlib.contextmanager
-def _attributes_kept(inventory: Inventory) -> Iterator[None]:
-    """Export would leave its stand-ins in new attributes, and copies in place of lists."""
-    modules = [module for _, module in walk(inventory.roots)]
-    containers: list[Any] = [vars(module) for module in modules]
-    containers += [m._buffers for m in modules if type(m._buffers) is dict]
-    containers += [x for m in modules for _, x in attributes_of(m) if type(x) in (list, dict)]
-    kept = [(container, container.copy()) for container in containers]
-    try:
-        yield
-    finally:
-        for container, contents in kept:
-            container.clear()
-            (container.extend if isinstance(container, list) else container.update)(contents)
 
 
 class _Exporter:
@@ -175,7 +159,7 @@ class _Exporter:
         varies = [{0: torch.export.Dim.AUTO} if x.ndim and len(x) > 1 else None for x in examples]
         with (
             _quiet(),
-            _attributes_kept(self._task.inventory),
+            self._task.attributes_kept(),
             torch.inference_mode(False),
             torch.set_grad_enabled(bool(self._task.trainable)),
         ):

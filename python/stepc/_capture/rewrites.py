@@ -9,10 +9,11 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.utils import _pytree as pytree
 
 
 def _is_symbolic(*sizes: Any) -> bool:
-    return any(isinstance(size, torch.SymInt) for size in sizes)
+    return any(isinstance(size, torch.SymInt | torch.SymFloat) for size in sizes)
 
 
 def _one_hot(tensor: Tensor, num_classes: int = -1) -> Any:
@@ -63,6 +64,21 @@ def _triangle(keeps: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Any]:
     return triangle
 
 
+def _tensor_of_sizes(data: Any, dtype: torch.dtype | None = None, **_: Any) -> Any:
+    if not _is_symbolic(*pytree.tree_leaves(data)):
+        return NotImplemented
+    leaves = pytree.tree_leaves(data)
+    has_floats = any(isinstance(leaf, float | torch.SymFloat) for leaf in leaves)
+    dtype = dtype or (torch.float32 if has_floats else torch.int64)
+
+    def build(part: Any) -> Tensor:
+        if isinstance(part, list | tuple):
+            return torch.stack([build(item) for item in part])
+        return torch.full((), part, dtype=dtype)
+
+    return build(data)
+
+
 def _set_data(self: Tensor, value: Tensor) -> None:
     self.detach().copy_(value.detach())
 
@@ -76,6 +92,7 @@ REWRITES: dict[Any, Callable[..., Any]] = {
     Tensor.fill_diagonal_: _fill_diagonal,
     _getattr("data", "__get__"): Tensor.detach,
     _getattr("data", "__set__"): _set_data,
+    **dict.fromkeys((torch.tensor, torch.as_tensor), _tensor_of_sizes),
     **dict.fromkeys((torch.diag, Tensor.diag), _diag),
     **dict.fromkeys((torch.diagonal, Tensor.diagonal), _diagonal),
     **dict.fromkeys((torch.triu, Tensor.triu), _triangle(torch.ge)),

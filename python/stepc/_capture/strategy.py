@@ -83,7 +83,7 @@ def _capture(task: Task, batch: Batch, attempt: Attempt, findings: Findings) -> 
 def _raise_eager_error(task: Task, batch: Batch) -> None:
     """If PyTorch cannot run the step either, the fault is in the batch or the code."""
     try:
-        with task.rehearsal(), torch.no_grad():
+        with task.rehearsal(), torch.set_grad_enabled(bool(task.trainable)):
             task.run(*batch.copied_arguments())
     except Error:
         raise
@@ -117,8 +117,7 @@ def _refusals_of(error: Exception, task: Task) -> list[Refusal]:
 def _fixed_batch_warning(reason: str) -> str:
     return (
         f"this step is compiled again for each batch size, because {reason}\n"
-        "To compile once, write x.shape[0] for len(x), and use it as it is: not in int(), range() "
-        "or torch.tensor()."
+        "To compile once, write x.shape[0] for len(x), and keep it out of int() and range()."
     )
 
 
@@ -142,8 +141,8 @@ def _capture_any_batch(
         findings.refusals += trial.refusals
         raise
     else:
-        if captured.imported.symbols.is_fixed and trial.fixed_at:
-            notes["batch"] = _fixed_batch_warning(f"its code fixes the size {trial.fixed_at}")
+        if captured.imported.symbols.was_exported_fixed:
+            notes["batch"] = _fixed_batch_warning(f"its code fixes the size {trial.fixed_at or ''}")
         if captured.mismatch(batch) is None:
             findings.new_tensors, findings.warnings = trial.new_tensors, trial.warnings
             return captured

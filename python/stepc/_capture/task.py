@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from .._inventory import Inventory
+from .._inventory import Inventory, attributes_of, walk
 
 
 @dataclass(frozen=True)
@@ -19,25 +19,32 @@ class Task:
     draws: bool = True  # See Graph.
 
     @contextlib.contextmanager
-    def rehearsal(self) -> Iterator[None]:
-        """For running eagerly: undoes writes to buffers and frozen weights, and random draws."""
-        tensors = self.inventory.tensors.values()
-        kept = [(x, x.clone()) for x in tensors if not x.requires_grad]
-        modules = [module for root in self.inventory.roots.values() for module in root.modules()]
-        holders = [(held, dict(held)) for m in modules for held in (m._buffers, vars(m))]
+    def attributes_kept(self) -> Iterator[None]:
+        """Export would leave its stand-ins in new attributes, and copies in place of lists."""
+        modules = [module for _, module in walk(self.inventory.roots)]
+        containers: list[Any] = [vars(module) for module in modules]
+        containers += [m._buffers for m in modules if type(m._buffers) is dict]
+        containers += [x for m in modules for _, x in attributes_of(m) if type(x) in (list, dict)]
+        kept = [(container, container.copy()) for container in containers]
         try:
-            with torch.random.fork_rng(devices=[]):
+            yield
+        finally:
+            for container, contents in kept:
+                container.clear()
+                (container.extend if isinstance(container, list) else container.update)(contents)
+
+    @contextlib.contextmanager
+    def rehearsal(self) -> Iterator[None]:
+        """For running eagerly: undoes what that does to the model, and its random draws."""
+        kept = [(x, x.detach(), x.detach().clone()) for x in self.inventory.tensors.values()]
+        try:
+            with self.attributes_kept(), torch.random.fork_rng(devices=[]):
                 yield
         finally:
-            for held, contents in holders:
-                held.update(contents)
-            for tensor, copy in kept:
-                restore(tensor, copy)
-
-
-def restore(tensor: Tensor, copy: Tensor) -> None:
-    if not torch.equal(tensor, copy):
-        tensor.detach().copy_(copy)
+            for tensor, memory, contents in kept:
+                tensor.data = memory
+                if tensor.layout is torch.strided and not torch.equal(memory, contents):
+                    memory.copy_(contents)
 
 
 @contextlib.contextmanager

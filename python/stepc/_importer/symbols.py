@@ -60,7 +60,7 @@ class Symbols:
 
     def __init__(self, lengths: Sequence[int | torch.SymInt], all_sizes: Iterable[Any]) -> None:
         self._first = lengths[0] if lengths else 1
-        self._started_fixed = self.is_fixed
+        self.was_exported_fixed = bool(lengths) and self.is_fixed
         self._shares: dict[Any, Any] = {}  # Each symbol, in terms of B samples.
         batch = self._hint(self._first)
         for length in lengths:
@@ -79,7 +79,7 @@ class Symbols:
         """Code that halves its batch compiles once for all even batches."""
         divisors = {sympy.fraction(share)[1] for share in self._shares.values()}
         for expression in {_expression(size) for size in sizes}:
-            for part in expression.atoms(sympy.Function):
+            for part in expression.subs(self._shares).atoms(sympy.Function):
                 if type(part).__name__ == "FloorDiv" and part.args[1].is_Integer:
                     divisors.add(part.args[1])
         return math.lcm(*(int(divisor) for divisor in divisors if batch % divisor == 0))
@@ -89,7 +89,7 @@ class Symbols:
         return bool(_expression(self._first).is_number)
 
     def check_still_open(self) -> None:
-        if self.is_fixed and not self._started_fixed:
+        if self.is_fixed and self._shares:
             raise NeedsFixedBatchError("PyTorch's definition of it fixes the batch size")
 
     def _in_terms_of_batch(self, size: int | Symbolic) -> Any:

@@ -1,0 +1,366 @@
+"""What capture makes of the code that people write: gradients' paths, writes and batch sizes."""
+
+import copy
+import functools
+import warnings
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import stepc
+from accuracy import assert_close
+
+pytestmark = pytest.mark.filterwarnings("error::stepc.CompileWarning")
+WIDTH = 5
+
+
+def rows(count, seed=0):
+    return torch.randn(count, WIDTH, generator=torch.Generator().manual_seed(count + seed))
+
+
+def two_layers():
+    torch.manual_seed(0)
+    return nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.Linear(WIDTH, WIDTH))
+
+
+def tensors_of(model):
+    tensors = {**dict(model.named_parameters()), **dict(model.named_buffers())}
+    return {name: tensor.detach().clone() for name, tensor in tensors.items()}
+
+
+def assert_trains_like_eager(forward, model=None, batches=(1, 6, 3), views=1):
+    """Compares losses and what each step changes, and returns the number of compilations."""
+    model = model or two_layers()
+    peer = copy.deepcopy(model)
+    optimizer = torch.optim.SGD(peer.parameters(), lr=0.1)
+    step = stepc.compile(model, None, torch.optim.SGD(model.parameters(), lr=0.1), forward=forward)
+    for size in batches:
+        batch = [rows(size, view) for view in range(views)]
+        before = tensors_of(peer)
+        model.load_state_dict(peer.state_dict())
+        loss = step(*batch)
+        optimizer.zero_grad()
+        expected = forward(peer, *batch)
+        expected.backward()
+        optimizer.step()
+        assert loss.item() == pytest.approx(expected.item(), rel=1e-4, abs=1e-6)
+        ours, theirs = (
+            {name: tensor - before[name] for name, tensor in tensors_of(side).items()}
+            for side in (model, peer)
+        )
+        assert_close(ours, theirs, 1e-4)
+    return step.report()["compiles"]
+
+
+def weighed(x):
+    return (x * torch.linspace(-1, 2, x.shape[-1])).sin().mean()
+
+
+# ---- Where gradients stop ----
+
+
+def detached_target(m, x):
+    return weighed(m(x) - m[0](x).detach() * m[1].weight.data[0])
+
+
+def teacher_under_no_grad(m, x):
+    with torch.no_grad():
+        target = m(x).tanh()
+    return weighed(m(x) * target)
+
+
+def grad_enabled_inside_no_grad(m, x):
+    with torch.no_grad():
+        h = m[0](x) * 2
+        with torch.enable_grad():
+            y = m(h)
+    return weighed(y)
+
+
+def no_op_under_no_grad(m, x):
+    h = m(x)
+    with torch.no_grad():
+        scale = F.dropout(h.float().contiguous(), training=False).abs().mean()
+    return weighed(h / scale)
+
+
+def write_under_no_grad(m, x):
+    h = m(x) * 1
+    with torch.no_grad():
+        h.clamp_(min=0)
+    return weighed(h)
+
+
+def straight_through(m, x):
+    h = m(x)
+    return weighed(h + (h.round() - h).detach())
+
+
+def autocast_turned_off(m, x):
+    with torch.autocast("cpu", enabled=False):
+        return weighed(m(x))
+
+
+def writes_through_views(m, x):
+    h = m(x) * 1
+    column = h[:, 1]
+    h[:, :3] *= 2
+    h.T[4] = x[:, 0]
+    h.view(-1).add_(1)
+    return weighed(h * column[:, None].clone())
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        detached_target,
+        teacher_under_no_grad,
+        grad_enabled_inside_no_grad,
+        no_op_under_no_grad,
+        write_under_no_grad,
+        straight_through,
+        autocast_turned_off,
+        writes_through_views,
+    ],
+)
+def test_gradients_take_eagers_paths(forward):
+    assert assert_trains_like_eager(forward) == 1
+
+
+class OwnReferences(nn.Module):
+    """Holds its weight a second time, as Keras does, and a detached alias on the same memory."""
+
+    def __init__(self):
+        super().__init__()
+        self.layers = two_layers()
+
+    def forward(self, x):
+        weight, frozen = self.hidden
+        return weighed(self.layers(x @ weight) @ frozen)
+
+
+def test_references_outside_the_module_are_matched_by_memory():
+    model = OwnReferences()
+    model.hidden = [model.layers[0].weight, model.layers[1].weight.detach()]
+    step = stepc.compile(model, None, torch.optim.SGD(model.parameters(), lr=0.5))
+    for _ in range(2):
+        model.zero_grad()
+        model(rows(3)).backward()
+        expected = {name: parameter.grad for name, parameter in model.named_parameters()}
+        assert_close(step.gradients(rows(3)), expected, 1e-4)
+        step(rows(3))
+
+
+def test_each_submodule_keeps_its_mode():
+    model = nn.Sequential(*two_layers(), nn.BatchNorm1d(WIDTH), nn.Tanh(), nn.BatchNorm1d(WIDTH))
+    model[0].bias.requires_grad_(False)
+    model[2].eval()
+    model[4].momentum = 0.3
+    assert assert_trains_like_eager(lambda m, x: weighed(m(x)), model, (4, 7)) == 1
+    assert [int(model[i].num_batches_tracked) for i in (2, 4)] == [0, 2]
+
+
+# ---- State that the forward pass changes ----
+
+
+class Centre(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("centre", torch.zeros(WIDTH))
+        self.register_buffer("previous", torch.ones(WIDTH))
+        self.register_buffer("calls", torch.tensor(0))
+
+    def forward(self, x):
+        self.calls += 1
+        self.previous, self.centre = self.centre, 0.9 * self.previous + x.detach().mean(0)
+        return x - self.centre * self.calls
+
+
+class MomentumTeacher(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.student, self.teacher = two_layers()
+        self.teacher.requires_grad_(False)
+
+    def forward(self, x):
+        for ours, theirs in zip(self.student.parameters(), self.teacher.parameters(), strict=True):
+            theirs.data = theirs.data * 0.9 + ours.data * 0.1
+        return self.student(x) * self.teacher(x)
+
+
+@pytest.mark.parametrize("build", [lambda: nn.Sequential(two_layers(), Centre()), MomentumTeacher])
+def test_writes_to_buffers_and_frozen_weights_happen_in_each_step(build):
+    assert assert_trains_like_eager(lambda m, x: weighed(m(x)), build()) == 1
+
+
+def test_tensors_outside_the_state_dict_are_read_and_written():
+    model, total = two_layers(), torch.zeros(())
+    model.scale = torch.tensor(2.0)
+
+    def forward(m, x):
+        total.add_(x.shape[0])
+        return m(x).sum() * 0 + m.scale
+
+    step = stepc.compile(model, None, torch.optim.SGD(model.parameters()), forward=forward)
+    assert step(rows(3)) == 2
+    model.scale = torch.tensor(5.0)
+    assert step(rows(4)) == 5
+    assert (total, step.report()["compiles"]) == (7, 1)
+
+
+def test_capture_leaves_the_model_as_it_was():
+    model, seen = two_layers(), []
+    model.seen = seen
+
+    def forward(m, x):
+        m.features = m[0](x)
+        m.seen.append(m.features)
+        return weighed(m[1](m.features))
+
+    with pytest.warns(stepc.CompileWarning, match="stores tensors in features"):
+        stepc.compile(model, None, torch.optim.SGD(model.parameters()), forward=forward)(rows(2))
+    assert model.seen is seen
+    assert not seen
+    assert not hasattr(model, "features")
+
+
+def test_a_forward_hook_is_compiled_in_with_a_warning():
+    model = two_layers()
+    model[0].register_forward_hook(lambda module, inputs, output: output.tanh())
+    with pytest.warns(stepc.CompileWarning, match="^0: forward hooks"):
+        assert_trains_like_eager(lambda m, x: weighed(m(x)), model)
+
+
+# ---- Contrastive losses ----
+
+
+def similarities(m, a, b):
+    z = F.normalize(m(torch.cat([a, b])), dim=1)
+    return z @ z.T / 0.5, a.shape[0]
+
+
+def by_one_hot(m, a, b):
+    za, zb = F.normalize(m(torch.cat([a, b])), dim=1).chunk(2)
+    n = za.shape[0]
+    labels, mask = F.one_hot(torch.arange(n), 2 * n), F.one_hot(torch.arange(n), n)
+    logits = torch.cat([za @ zb.T, za @ za.T - mask * 1e9], 1) / 0.5
+    return F.cross_entropy(logits, labels.float()) + weighed(za)
+
+
+def by_diagonals(m, a, b):
+    s, n = similarities(m, a, b)
+    positives = torch.cat([torch.diag(s, n), torch.diag(s, -n)])
+    others = (~torch.eye(2 * n, dtype=torch.bool)).float() * s.exp()
+    return -(positives - others.sum(1).log()).sum() / (2 * n) + weighed(m(a))
+
+
+def by_comparison(m, a, b):
+    s, n = similarities(m, a, b)
+    ids = torch.arange(n).repeat(2)
+    is_self = torch.eye(2 * n, dtype=torch.bool)
+    is_pair = (ids[:, None] == ids[None]) & ~is_self
+    scores = s.masked_fill(is_self, -1e9).log_softmax(1)
+    return -(scores * is_pair).sum(1).mean() + weighed(m(a))
+
+
+def by_shifted_labels(m, a, b):
+    s, n = similarities(m, a, b)
+    s.fill_diagonal_(float("-inf"))
+    labels = torch.cat([torch.arange(n, 2 * n), torch.arange(n)])
+    assert (labels.shape, s.shape) == ((2 * n,), (2 * n, 2 * n))
+    return (
+        F.cross_entropy(s, (torch.arange(2 * n) + n) % (2 * n))
+        + weighed(m(a)) * labels.float().mean()
+    )
+
+
+def by_rolled_mask(m, a, b):
+    s, _ = similarities(m, a, b)
+    is_self = torch.eye(s.shape[0], dtype=torch.bool)
+    s = s.masked_fill_(is_self, -9e15)
+    is_pair = is_self.roll(shifts=s.shape[0] // 2, dims=0)
+    return (s.logsumexp(1) - (s * is_pair).sum(1)).mean() + weighed(m(a))
+
+
+def by_indexing(m, a, b):
+    s, n = similarities(m, a, b)
+    index = torch.arange(n)
+    s = s - torch.diag(torch.full((2 * n,), 1e9))
+    mean = s[index, index + n].sum() / torch.tensor(n) + s[n:, :n].diagonal().mean()
+    return s.logsumexp(1).sum() / (2 * n - 1) - mean + weighed(m(a))
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [by_one_hot, by_diagonals, by_comparison, by_shifted_labels, by_rolled_mask, by_indexing],
+)
+def test_contrastive_losses_compile_once(forward):
+    assert assert_trains_like_eager(forward, views=2) == 1
+
+
+def test_views_that_arrive_in_one_tensor_compile_once():
+    def forward(m, x):
+        z, n = m(x), x.shape[0] // 2
+        return F.cross_entropy(z[:n] @ z[n:].T, torch.arange(n)) + weighed(z)
+
+    assert assert_trains_like_eager(forward, batches=(6, 2, 10)) == 1
+
+
+# ---- Code that depends on the batch size ----
+
+
+def by_length(m, x):
+    return weighed(m(x)) / len(x)
+
+
+def first_rows(m, x):
+    return weighed(m(x)[:4])
+
+
+@pytest.mark.parametrize(
+    ("forward", "line"), [(by_length, r"/ len\(x\)"), (first_rows, r"m\(x\)\[:4\]")]
+)
+def test_a_fixed_batch_compiles_for_each_size_with_one_warning(forward, line):
+    with pytest.warns(
+        stepc.CompileWarning, match=f"(?s)test_capture.py:\\d+: .*{line}.*shape"
+    ) as caught:
+        assert assert_trains_like_eager(forward, batches=(3, 6, 1, 3)) == 3
+    assert len(caught) == 1
+    assert caught[0].filename == __file__
+
+
+def branching(is_special, m, x):
+    return weighed(m(x)) * (3 if is_special(x.shape[0]) else 1)
+
+
+@pytest.mark.parametrize("is_special", [lambda n: n == 1, lambda n: n > 4])
+@pytest.mark.parametrize("batches", [(3, 1, 6, 2), (1, 6, 2, 7)])
+def test_a_branch_on_the_batch_size_is_followed(is_special, batches):
+    forward = functools.partial(branching, is_special)
+    assert assert_trains_like_eager(forward, batches=batches) == 2
+
+
+def test_a_float_that_the_code_needs_as_a_number_compiles_for_each_value():
+    model = two_layers()
+
+    def forward(m, x, smoothing):
+        return F.cross_entropy(m(x), x.argmax(1), label_smoothing=smoothing)
+
+    step = stepc.compile(model, None, torch.optim.SGD(model.parameters()), forward=forward)
+    with pytest.warns(stepc.CompileWarning, match="each value of its float"):
+        step(rows(3), 0.1)
+    for size, smoothing in ((4, 0.5), (5, 0.1)):
+        expected = forward(model, rows(size), smoothing).item()
+        assert step(rows(size), smoothing).item() == pytest.approx(expected, rel=1e-5)
+    assert step.report()["compiles"] == 2
+
+
+def test_pytorchs_own_warnings_reach_the_user():
+    model = nn.Linear(WIDTH, 1)
+    step = stepc.compile(model, F.mse_loss, torch.optim.SGD(model.parameters()))
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        step(rows(3), torch.zeros(3))
+    assert ["broadcasting" in str(warning.message) for warning in caught] == [True]
