@@ -11,7 +11,8 @@ requirements=$(dirname "$0")/../requirements-dev.txt
 installed=$venv/requirements-dev.txt
 
 works() {
-    "$python" -c 'import mypy, PIL, pytest, ruff, safetensors, timm'
+    KERAS_BACKEND=torch "$python" -c \
+        'import build.env, hypothesis, keras, mypy, PIL, pytest, ruff, safetensors, timm, xdist'
 }
 
 install_requirements() {
@@ -32,6 +33,10 @@ if "$python" -m pip --version >/dev/null 2>&1; then
     install_requirements
 fi
 if ! works 2>/dev/null; then
+    python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' || {
+        echo "PyTorch needs Python 3.11 or later, and python3 is $(python3 --version)."
+        exit 1
+    }
     echo "Creating a Python environment in $venv, with PyTorch: a download of a few gigabytes"
     python3 -m venv --clear "$venv"
     install_requirements

@@ -1,6 +1,17 @@
+import os
+
 import pytest
 
-from build_folder import built
+from build_folder import BUILD, REPOSITORY, built
+
+# Set before any test imports PyTorch or Keras, and inherited by the programs that tests start.
+os.environ["STEPC_BUILD"] = str(BUILD)
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    filter(None, [str(REPOSITORY / "python"), os.environ.get("PYTHONPATH")])
+)
+os.environ["KERAS_BACKEND"] = "torch"
+# PyTorch's idle threads would spin on the cores that stepc and the other test processes need.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 
 @pytest.fixture(scope="session", autouse=True)
