@@ -14,12 +14,15 @@ configure = cmake -S . -B "$(1)" -DSTEPC_WERROR=$(WERROR) $(2) > /dev/null
 build = $(configure) && MAKEFLAGS=--no-print-directory cmake --build "$(1)" --parallel $(JOBS)
 # $(call ctest,FOLDER)
 ctest = cd "$(1)" && ctest --output-on-failure --parallel $(JOBS)
+# A file's tests share fixtures, so they stay in one process. Few processes, since each holds models.
+PYTEST_JOBS = --numprocesses $(JOBS) --maxprocesses 4 --dist loadfile
 
-.PHONY: all demo test sanitize lint bench clean
+.PHONY: all demo test test-package sanitize lint bench clean
 .NOTPARALLEL:
 
 all:
-	@scripts/packages.sh check build
+	@scripts/packages.sh check build || \
+		{ echo "Or let 'make demo' or 'make test' install them." >&2; exit 1; }
 	@$(call build,$(BUILD),-DSTEPC_TESTS=OFF)
 
 demo:
@@ -33,7 +36,12 @@ test:
 	@scripts/venv.sh "$(VENV)"
 	@$(call build,$(BUILD),-DSTEPC_TESTS=ON)
 	$(call ctest,$(BUILD))
-	STEPC_BUILD="$(BUILD)" "$(VENV)/bin/python" -m pytest $(ARGS)
+	STEPC_BUILD="$(BUILD)" "$(VENV)/bin/python" -m pytest $(PYTEST_JOBS) $(ARGS)
+
+test-package:
+	@scripts/packages.sh install build python package
+	@scripts/venv.sh "$(VENV)"
+	"$(VENV)/bin/python" scripts/check_package.py $(ARGS)
 
 sanitize:
 	@scripts/packages.sh install build test

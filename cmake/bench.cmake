@@ -1,5 +1,8 @@
-# The yardstick of bench/compare.py.
+# The yardstick of bench/compare.py, and the benchmark of single kernels.
 
 add_executable(fma_peak bench/fma_peak.c)
 target_compile_options(fma_peak PRIVATE -O2 -ffp-contract=fast)
 target_link_libraries(fma_peak PRIVATE stepc_static)
+
+add_executable(bench_kernels EXCLUDE_FROM_ALL bench/kernels.c)
+target_link_libraries(bench_kernels PRIVATE stepc_static)

@@ -27,6 +27,3 @@ endforeach()
 
 # For tests: the block shapes of AVX-512 in instructions that any CPU has.
 stepc_kernel_build(wide -DSTEPC_LANES=16 -DSTEPC_REGISTERS=32 -Wno-psabi)
-
-add_executable(bench_kernels EXCLUDE_FROM_ALL bench/kernels.c)
-target_link_libraries(bench_kernels PRIVATE stepc_static)

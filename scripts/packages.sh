@@ -10,7 +10,7 @@ set -eu
 table() {
     cat <<'END'
 build|gcc libc6-dev|gcc|gcc|has_header "${CC:-cc}" c stdio.h
-build|cmake|cmake|cmake|command -v cmake
+build|cmake|cmake|cmake|command -v "${CMAKE:-cmake}"
 build|pkg-config|pkgconf-pkg-config|pkgconf|command -v pkg-config
 build|libjansson-dev|jansson-devel|jansson|pkg-config jansson
 build|libxxhash-dev|xxhash-devel|xxhash|pkg-config libxxhash
@@ -21,6 +21,7 @@ build|zlib1g-dev|zlib-devel|zlib|pkg-config zlib
 demo|dataset-fashion-mnist|||test -d "$FASHION_MNIST"
 test|libcmocka-dev|libcmocka-devel|cmocka|pkg-config cmocka
 python|python3 python3-venv|python3|python|python3 -c 'import ensurepip, venv'
+package|git|git|git|command -v git
 lint|clang-format|clang-tools-extra|clang|command -v "${CLANG_FORMAT:-clang-format}"
 lint|clang-tidy|clang-tools-extra|clang|command -v "${CLANG_TIDY:-clang-tidy}"
 lint|shellcheck|ShellCheck|shellcheck|command -v shellcheck
@@ -90,8 +91,7 @@ action=$1
 shift
 missing=$(missing_rows "$@")
 [ -n "$missing" ] || exit 0
-[ "$action" = install ] ||
-    explain_and_fail "Packages are missing. Install them, or let 'make demo' or 'make test' do it:"
+[ "$action" = install ] || explain_and_fail "stepc needs system packages that are missing:"
 install_missing
 missing=$(missing_rows "$@")
 [ -z "$missing" ] ||

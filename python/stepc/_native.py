@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import os
+import sys
 import weakref
 from collections.abc import Callable
 from ctypes import (
@@ -106,11 +107,21 @@ class Report(Structure):
 
 
 def built_file(name: str) -> Path:
-    """Something that the build made: inside the package, or else in $STEPC_BUILD."""
-    installed = Path(__file__).with_name("_built") / name
-    if installed.exists() or "STEPC_BUILD" not in os.environ:
-        return installed
-    return Path(os.environ["STEPC_BUILD"], name).resolve()
+    """Something that the build made. Only a checkout, which has none, heeds $STEPC_BUILD."""
+    if (packaged := Path(__file__).with_name("_built")).is_dir():
+        folders = [packaged]
+    elif build := os.environ.get("STEPC_BUILD"):
+        folders = [Path(build).absolute()]
+    else:
+        # An editable install adds the folder with its build to the package's path.
+        folders = [Path(folder, "_built") for folder in sys.modules["stepc"].__path__]
+    for folder in folders:
+        if (folder / name).exists():
+            return folder / name
+    raise errors.Error(
+        f"{folders[-1] / name} is missing: install stepc with pip, "
+        "or run `make` in its checkout and set STEPC_BUILD to the build folder"
+    )
 
 
 @functools.cache
@@ -118,7 +129,10 @@ def _library() -> ctypes.CDLL:
     try:
         return ctypes.CDLL(str(built_file("libstepc.so")))
     except OSError as error:
-        raise errors.Error(f"cannot load stepc's library: {error}") from None
+        raise errors.Error(
+            f"cannot load stepc's library: {error}. It needs the system's jansson and xxHash, and "
+            "a C library as new as the one it was built with: install those, or build stepc here"
+        ) from None
 
 
 def function(name: str, result: Any, *parameters: Any) -> Callable[..., Any]:
