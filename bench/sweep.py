@@ -1,0 +1,98 @@
+"""Compares three compiled steps with eager PyTorch's, on the smallest model of each family.
+
+Prints a Markdown table, and fails if any model compiles to a different result.
+"""
+
+import argparse
+import contextlib
+import sys
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import timm
+import torch
+import torch.nn.functional as F
+import torchvision
+from torch import Tensor, nn
+
+import parity
+import stepc
+
+CLASSES = 10
+BATCHES = (3, 2, 4)
+SMALL_IMAGE = 128
+TOLERANCE = 5e-2
+LOSS_TOLERANCE = 1e-3
+TORCHVISION = "torchvision/"
+
+
+def size_of(create: Callable[[str], nn.Module], name: str) -> float:
+    with contextlib.suppress(Exception), torch.device("meta"):
+        return sum(parameter.numel() for parameter in create(name).parameters())
+    return torch.inf  # Some cannot be built without memory.
+
+
+def smallest_members() -> Iterator[str]:
+    for family in timm.list_modules():
+        names = timm.list_models(module=family, exclude_filters="test_*")
+        if names:
+            yield min(names, key=lambda name: size_of(timm.create_model, name))
+    families: dict[str, list[str]] = {}
+    for name in torchvision.models.list_models(torchvision.models):
+        families.setdefault(torchvision.models.get_model_builder(name).__module__, []).append(name)
+    for names in families.values():
+        yield TORCHVISION + min(names, key=lambda x: size_of(torchvision.models.get_model, x))
+
+
+def create(name: str) -> tuple[nn.Module, int]:
+    """The model, and the size of image to give it."""
+    if name.startswith(TORCHVISION):
+        short = name.removeprefix(TORCHVISION)
+        size = 299 if "inception" in short else 224 if "vit" in short else SMALL_IMAGE
+        return torchvision.models.get_model(short, num_classes=CLASSES), size
+    model = timm.create_model(name, num_classes=CLASSES)
+    config: Any = model.pretrained_cfg
+    smallest = max(config.get("min_input_size", (0,))[-1], SMALL_IMAGE)
+    return model, config["input_size"][-1] if config.get("fixed_input_size") else smallest
+
+
+def loss_of(outputs: Tensor | tuple[Tensor, ...], labels: Tensor) -> Tensor:
+    heads = outputs if isinstance(outputs, tuple) else (outputs,)
+    return torch.stack([F.cross_entropy(head, labels) for head in heads]).sum()
+
+
+def try_model(name: str) -> tuple[str, str]:
+    """The verdict, and its details."""
+    torch.manual_seed(0)
+    model, size = create(name)
+    batches = [(torch.randn(n, 3, size, size), torch.randint(CLASSES, (n,))) for n in BATCHES]
+    try:
+        errors = parity.compare(parity.wake_up(model), loss_of, batches)
+    except stepc.Error as error:
+        causes = [line[2:] for line in str(error).splitlines() if line.startswith("- ")]
+        return "refused", "; ".join(cause[:100] for cause in causes or [str(error)])
+    worst, tensor = max(errors.gradients, errors.weights, errors.momentum, errors.statistics)
+    if worst > TOLERANCE or errors.loss[0] > LOSS_TOLERANCE:
+        return "DIFFERS", f"{worst:.0e} in {tensor}; the loss by {errors.loss[0]:.0e}"
+    return "matches", f"{worst:.0e}" + (f", {errors.compiles} compiles" * (errors.compiles > 1))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", help=f"timm's names, or {TORCHVISION}NAME")
+    options = parser.parse_args()
+    warnings.simplefilter("ignore")
+    verdicts: Counter[str] = Counter()
+    print("| model | result | worst tensor, or cause |\n| --- | --- | --- |")
+    for name in options.models or smallest_members():
+        verdict, details = try_model(name)
+        verdicts[verdict] += 1
+        print(f"| `{name}` | {verdict} | {details} |", flush=True)
+    print("\n" + ", ".join(f"{verdict}: {count}" for verdict, count in verdicts.items()))
+    return int("DIFFERS" in verdicts)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
