@@ -16,10 +16,11 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from processes import BENCH, TUNED_ALLOCATOR, add_build_option, run, run_json
+from processes import BENCH, TUNED_ALLOCATOR, add_build_option, package_environment, run, run_json
 
 CONTENDERS = {
     "stepc": "stepc",
+    "python": "stepc.compile",
     "tuned": "PyTorch eager, tuned allocator",
     "stock": "PyTorch eager, stock allocator",
     "compile": "torch.compile, tuned allocator",
@@ -49,10 +50,11 @@ def measure(options: argparse.Namespace, model: str, contender: str, caches: str
         return run_json(command, {"STEPC_CACHE": f"{caches}/stepc"})
 
     flags += ["--thread-limit", options.thread_limit]
-    flags += ["--compile"] if contender == "compile" else []
+    flags += {"compile": ["--compile"], "python": ["--stepc"]}.get(contender, [])
     # Inductor keeps precompiled headers in the temporary folder, wherever its cache is.
     environment = {"TORCHINDUCTOR_CACHE_DIR": f"{caches}/inductor", "TMPDIR": caches}
-    environment |= TUNED_ALLOCATOR if contender != "stock" else {}
+    environment |= {"STEPC_CACHE": f"{caches}/python", **package_environment(options.build)}
+    environment |= TUNED_ALLOCATOR if contender in ("tuned", "compile") else {}
     return run_json([sys.executable, BENCH / "torch_step.py", *flags], environment)
 
 

@@ -25,6 +25,11 @@ def add_build_option(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def package_environment(build: Path) -> dict[str, str]:
+    """Lets a Python process import stepc from this checkout."""
+    return {"PYTHONPATH": str(BENCH.parent / "python"), "STEPC_BUILD": str(build.resolve())}
+
+
 def run(command: Sequence[object], environment: Mapping[str, str] | None = None) -> str:
     """Returns what a command prints, or ends this program with the command's error."""
     words = [str(word) for word in command]

@@ -22,9 +22,11 @@ def memory_of(tensor: Tensor) -> Memory:
 
 
 def as_setting(value: Any) -> Hashable:
-    """A comparable copy of a scalar, a function or a short list of them; else `...`."""
+    """A comparable copy of a scalar, a function, a tensor's address or a list of them; else `...`."""
     if isinstance(value, _SCALARS):
         return value if value == value else "nan"
+    if isinstance(value, Tensor):
+        return value.data_ptr() if type(value) is Tensor and value.layout is torch.strided else ...
     if isinstance(value, list | tuple) and len(value) <= _LONGEST_SETTING:
         return tuple(map(as_setting, value))
     if isinstance(value, dict) and len(value) <= _LONGEST_SETTING:
@@ -76,7 +78,7 @@ class Inventory:
         return self._names[id(tensor)]
 
     def _add_module(self, prefix: str, module: nn.Module, attributes: dict[str, Tensor]) -> None:
-        self.settings[f"{prefix}__class__"] = type(module)
+        self.settings[f"{prefix}__class__"] = as_setting(type(module))
         for key, value in attributes_of(module):
             if isinstance(value, Tensor):
                 attributes[prefix + key] = value

@@ -77,6 +77,11 @@ def _quiet() -> Iterator[None]:
         logging.disable(level)
 
 
+def _describe(tensor: Tensor) -> str:
+    """Comparing symbolic sizes themselves would fix them."""
+    return f"{tensor.dtype} {tensor.shape}"
+
+
 class _Exporter:
     def __init__(self, task: Task, batch: Batch, attempt: Attempt, findings: watch.Findings):
         self._task, self._batch, self._attempt, self._findings = task, batch, attempt, findings
@@ -127,11 +132,7 @@ class _Exporter:
                 old = before.get(key)
                 if new is old or new is None:
                     continue
-                is_alike = old is not None and (old.dtype, str(old.shape)) == (
-                    new.dtype,
-                    str(new.shape),
-                )
-                if is_alike:
+                if old is not None and _describe(old) == _describe(new):
                     writes.append((old, new.detach().clone()))
                 else:
                     self._findings.new_tensors.append(prefix + key)

@@ -54,6 +54,7 @@ def in_mode(model: nn.Module, *, training: bool) -> Iterator[None]:
         model.train(training)
         yield
     finally:
+        model.train(modes[0][1])  # An overridden train() may do more than set flags.
         for module, was_training in modes:
             if module.training != was_training:
                 module.training = was_training

@@ -38,10 +38,10 @@ _ARITHMETIC: dict[str, Callable[..., Value]] = {
     "Min": _fold(Value.minimum),
     "ToFloat": lambda x: x,
     "OpaqueUnaryFn_sqrt": lambda x: x.apply("sqrt"),
-    **dict.fromkeys(("Pow", "FloatPow", "PowByNatural"), Value.__pow__),
-    **dict.fromkeys(("IntTrueDiv", "FloatTrueDiv"), Value.__truediv__),
-    **dict.fromkeys(("FloorDiv", "CleanDiv"), _floor_divide),
-    **dict.fromkeys(("Mod", "PythonMod"), lambda a, b: a - _floor_divide(a, b) * b),
+    **{name: _fold(Value.__pow__) for name in ("Pow", "FloatPow", "PowByNatural")},
+    **{name: _fold(Value.__truediv__) for name in ("IntTrueDiv", "FloatTrueDiv")},
+    **{name: _fold(_floor_divide) for name in ("FloorDiv", "CleanDiv")},
+    **{name: _fold(lambda a, b: a - _floor_divide(a, b) * b) for name in ("Mod", "PythonMod")},
 }
 
 
@@ -73,7 +73,7 @@ class Symbols:
 
     @staticmethod
     def _hint(size: Any) -> int:
-        return int(size.node.hint if isinstance(size, torch.SymInt) else size)
+        return size if isinstance(size, int) else int(size.node.hint)
 
     def _common_divisor(self, sizes: Iterable[Any], batch: int) -> int:
         """Code that halves its batch compiles once for all even batches."""
