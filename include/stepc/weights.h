@@ -15,6 +15,11 @@ enum {
         STEPC_ROLES_MODEL | STEPC_ROLE_PROGRESS | STEPC_ROLE_HYPERPARAMETER | STEPC_ROLE_CONSTANT,
 };
 
+/* A further name that PyTorch's state_dict() has for a tied variable. */
+typedef struct {
+    const char *name, *variable;
+} stepc_alias;
+
 /* ---- Saving ---- */
 
 typedef struct {
@@ -25,6 +30,8 @@ typedef struct {
     unsigned roles; /* 0 means STEPC_ROLES_MODEL. */
     const stepc_metadata *metadata;
     size_t metadata_count;
+    const stepc_alias *aliases; /* Each gets a copy of its variable. */
+    size_t alias_count;
 } stepc_save_options;
 
 /* Replaces `path` only when the new file is complete. */
@@ -42,6 +49,8 @@ typedef struct {
     const char *stem;
     /* The head keeps its present values even if the file's has as many outputs. */
     bool always_replace_head;
+    const stepc_alias *aliases; /* The file may have a variable under any of its names, or all. */
+    size_t alias_count;
 } stepc_load_options;
 
 /* What was adapted, for the caller to tell the user. */
@@ -53,8 +62,9 @@ typedef struct {
 
 /* Loads variables that the state already holds (see stepc_state_declare). The file must have just
  * those of the chosen roles, in their shapes; otherwise one error lists what is missing, unexpected
- * or different, and nothing changes. As in PyTorch, "num_batches_tracked" may be missing. F16,
- * BF16, F32 and F64 convert to the variable's float type. `report` may be NULL. */
+ * or different, and nothing changes. As in PyTorch, "num_batches_tracked" may be missing.
+ * Constants that are not chosen are passed over. F16, BF16, F32 and F64 convert to the variable's
+ * float type. `report` may be NULL. */
 stepc_status stepc_weights_load(stepc_state *state, const char *path,
                                 const stepc_load_options *options, stepc_load_report *report,
                                 stepc_error *err);

@@ -184,6 +184,10 @@ state_create = function("state_create", c_void_p, ctypes.c_uint64)
 state_free = function("state_free", None, c_void_p)
 state_attach = checked("state_attach", c_void_p, POINTER(Tensor))
 
+graph_file_parse = checked("graph_file_parse", c_char_p, POINTER(c_void_p))
+graph_file_close = function("graph_file_close", None, c_void_p)
+graph_file_save = checked("graph_file_save", c_void_p, c_void_p, c_char_p, c_bool)
+
 groups = function("groups", Optimizer, POINTER(GroupOptions))
 gradient_outputs = function("gradient_outputs", Optimizer)
 

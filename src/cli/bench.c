@@ -95,7 +95,7 @@ static stepc_status print_result(const stepc_classifier *classifier, double seco
                       "instruction_set", report->instruction_set, "from_cache", report->from_cache),
             err);
     printf("%s at %" PRId64 "x%" PRId64 ", batch %" PRId64 "; %s, %d thread%s\n",
-           config->model->name, config->preprocessing.size.width, config->preprocessing.size.height,
+           config->model.name, config->preprocessing.size.width, config->preprocessing.size.height,
            batch, report->instruction_set, report->threads, report->threads == 1 ? "" : "s");
     printf("speed    %.2f images/s, %.4g s a step, %.1f GFLOP/s\n", (double)batch / seconds,
            seconds, report->flops / seconds / 1e9);
@@ -112,7 +112,7 @@ static stepc_status bench(stepc_settings *settings, stepc_error *err)
     double seconds = 0;
     stepc_status status = prepare(&classifier, settings, err);
     if (status == STEPC_OK) {
-        stepc_classifier_note_weights(&classifier);
+        stepc_classifier_note_model(&classifier);
         fill_at_random(&classifier);
         status = time_steps(&classifier, &seconds, err);
     }

@@ -6,6 +6,7 @@
 
 #include <jansson.h>
 
+#include "base/list.h"
 #include "stepc/weights.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "files are copied in the CPU's order");
@@ -15,7 +16,8 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "files are copied in t
 /* The metadata entry that versions what stepc means by the tensors and their names. */
 #define STEPC_FORMAT_KEY "stepc_format"
 enum {
-    STEPC_WEIGHTS_FORMAT = 1
+    STEPC_WEIGHTS_FORMAT = 1,
+    STEPC_MAX_HEADER_BYTES = 100000000 /* The format's own limit. */
 };
 
 /* An element type that stepc can read. */
@@ -51,6 +53,17 @@ const stepc_stored_entry *stepc_weights_entry(const stepc_weights_file *file, co
 /* Reads exactly `size` bytes at `offset` from the start of the file. */
 stepc_status stepc_weights_read(const stepc_weights_file *file, int64_t offset, void *destination,
                                 size_t size, stepc_error *err);
+
+/* Fills a variable from the tensor of its name, which must have its shape and a type that converts.
+ */
+stepc_status stepc_weights_copy(const stepc_weights_file *file, const stepc_tensor *variable,
+                                stepc_error *err);
+
+typedef STEPC_LIST(stepc_tensor) stepc_tensor_list;
+
+/* Of the options, reads only the metadata. Reports a list that has failed. */
+stepc_status stepc_write_tensors(const stepc_tensor_list *tensors, stepc_save_options options,
+                                 const char *path, stepc_error *err);
 
 /* The address of a variable's element, counted in row-major order whatever its strides. */
 void *stepc_tensor_element(const stepc_tensor *tensor, int64_t index);

@@ -10,10 +10,6 @@
 #include "base/common.h"
 #include "formats/safetensors.h"
 
-enum {
-    MAX_HEADER_BYTES = 100000000 /* The format's own limit. */
-};
-
 #define invalid(file, err, format, ...)                                                           \
     stepc_fail(err, STEPC_ERR_INPUT, "%s is not a valid safetensors file: " format, (file)->path, \
                __VA_ARGS__)
@@ -77,7 +73,7 @@ static stepc_status read_header(stepc_weights_file *file, int64_t size, stepc_er
 {
     uint64_t length = 0;
     STEPC_TRY(stepc_weights_read(file, 0, &length, sizeof length, err));
-    if (length == 0 || length > MAX_HEADER_BYTES)
+    if (length == 0 || length > STEPC_MAX_HEADER_BYTES)
         return invalid(file, err, "%s", what_starts_with(&length));
     file->data_start = (int64_t)(sizeof length + length);
     if (file->data_start > size)

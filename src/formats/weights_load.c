@@ -28,6 +28,25 @@ typedef enum {
     DIFFERENT,
 } action;
 
+/* The tensor for a variable, under any of its names. */
+static const stepc_stored_entry *entry_for(const loader *l, const stepc_tensor *variable)
+{
+    const stepc_stored_entry *entry = stepc_weights_entry(l->file, variable->name);
+    for (size_t i = 0; !entry && i < l->options.alias_count; i++)
+        if (strcmp(l->options.aliases[i].variable, variable->name) == 0)
+            entry = stepc_weights_entry(l->file, l->options.aliases[i].name);
+    return entry;
+}
+
+static bool is_expected(const loader *l, const char *name)
+{
+    const stepc_tensor *variable = stepc_state_find(l->state, name);
+    for (size_t i = 0; !variable && i < l->options.alias_count; i++)
+        if (strcmp(l->options.aliases[i].name, name) == 0)
+            variable = stepc_state_find(l->state, l->options.aliases[i].variable);
+    return variable && variable->role & (l->options.roles | STEPC_ROLE_CONSTANT);
+}
+
 static bool in_layer(const char *name, const char *layer)
 {
     return layer && strncmp(name, layer, strlen(layer)) == 0 && name[strlen(layer)] == '.';
@@ -62,7 +81,8 @@ static void decide_head(loader *l)
         const stepc_tensor *variable = stepc_state_at(l->state, i);
         if (!(variable->role & l->options.roles) || !in_layer(variable->name, l->options.head))
             continue;
-        const stepc_stored_tensor *stored = stepc_weights_find(l->file, variable->name);
+        const stepc_stored_entry *entry = entry_for(l, variable);
+        const stepc_stored_tensor *stored = entry ? &entry->tensor : NULL;
         if (stored && !shapes_agree(stored, variable, 0))
             return;
         if (stored && shapes_agree(stored, variable, -1) && !l->options.always_replace_head)
@@ -159,7 +179,7 @@ static stepc_status compare(const loader *l, stepc_error *err)
           unexpected = {.title = "unexpected"};
     for (size_t i = 0; i < stepc_state_count(l->state); i++) {
         const stepc_tensor *variable = stepc_state_at(l->state, i);
-        const stepc_stored_entry *entry = stepc_weights_entry(l->file, variable->name);
+        const stepc_stored_entry *entry = entry_for(l, variable);
         action chosen = choose(l, variable, entry);
         if (chosen == MISSING)
             note(&missing, variable->name);
@@ -168,8 +188,7 @@ static stepc_status compare(const loader *l, stepc_error *err)
     }
     for (size_t i = 0; i < l->file->count; i++) {
         const char *name = l->file->entries[i].tensor.name;
-        const stepc_tensor *variable = stepc_state_find(l->state, name);
-        if (!variable || !(variable->role & l->options.roles))
+        if (!is_expected(l, name))
             note(&unexpected, name);
     }
     if (different.count + missing.count + unexpected.count == 0)
@@ -240,6 +259,12 @@ static stepc_status copy(const stepc_weights_file *file, const stepc_stored_entr
     return STEPC_OK;
 }
 
+stepc_status stepc_weights_copy(const stepc_weights_file *file, const stepc_tensor *variable,
+                                stepc_error *err)
+{
+    return copy(file, stepc_weights_entry(file, variable->name), variable, COPY, err);
+}
+
 static stepc_status load(loader *l, stepc_error *err)
 {
     if (stepc_state_count(l->state) == 0)
@@ -251,7 +276,7 @@ static stepc_status load(loader *l, stepc_error *err)
     STEPC_TRY(compare(l, err));
     for (size_t i = 0; i < stepc_state_count(l->state); i++) {
         const stepc_tensor *variable = stepc_state_at(l->state, i);
-        const stepc_stored_entry *entry = stepc_weights_entry(l->file, variable->name);
+        const stepc_stored_entry *entry = entry_for(l, variable);
         action chosen = choose(l, variable, entry);
         if (chosen != KEEP)
             STEPC_TRY(copy(l->file, entry, variable, chosen, err));
@@ -266,6 +291,9 @@ stepc_status stepc_weights_load(stepc_state *state, const char *path,
 {
     if (!state)
         return stepc_fail(err, STEPC_ERR_MEMORY, "out of memory: there is no state to load into");
+    for (size_t i = 0; options && i < options->alias_count; i++)
+        if (!options->aliases || !options->aliases[i].name || !options->aliases[i].variable)
+            return stepc_fail(err, STEPC_ERR_INPUT, "cannot load weights: alias %zu is NULL", i);
     stepc_weights_file *file = NULL;
     STEPC_TRY(stepc_weights_open(path, &file, err));
     loader l = {.file = file, .state = state};

@@ -22,18 +22,16 @@ static stepc_status no_memory(const char *path, stepc_error *err)
 }
 
 /* Wide elements go first, which aligns every tensor for readers that map the file. */
-static stepc_status select_tensors(const stepc_state *state, unsigned roles, const char *path,
-                                   contents *selected, stepc_error *err)
+static stepc_status order_tensors(const stepc_tensor_list *tensors, const char *path,
+                                  contents *ordered, stepc_error *err)
 {
-    selected->tensors = calloc(stepc_state_count(state) + 1, sizeof(const stepc_tensor *));
-    if (!selected->tensors)
+    ordered->tensors = calloc(tensors->count + 1, sizeof(const stepc_tensor *));
+    if (!ordered->tensors)
         return no_memory(path, err);
     for (size_t size = ALIGNMENT; size > 0; size /= 2)
-        for (size_t i = 0; i < stepc_state_count(state); i++) {
-            const stepc_tensor *tensor = stepc_state_at(state, i);
-            if (tensor->role & roles && stepc_dtype_size(tensor->dtype) == size)
-                selected->tensors[selected->count++] = tensor;
-        }
+        for (size_t i = 0; i < tensors->count; i++)
+            if (stepc_dtype_size(tensors->at[i].dtype) == size)
+                ordered->tensors[ordered->count++] = &tensors->at[i];
     return STEPC_OK;
 }
 
@@ -110,7 +108,11 @@ static stepc_status write_file(const json_t *header, contents selected, const ch
     if (!text)
         return no_memory(path, err);
     stepc_atomic_file file;
-    stepc_status status = stepc_atomic_open(&file, path, err);
+    stepc_status status =
+        strlen(text) <= STEPC_MAX_HEADER_BYTES
+            ? stepc_atomic_open(&file, path, err)
+            : stepc_fail(err, STEPC_ERR_INPUT, "cannot save %s: its header would pass %d bytes",
+                         path, STEPC_MAX_HEADER_BYTES);
     if (status == STEPC_OK) {
         size_t padding = (ALIGNMENT - strlen(text) % ALIGNMENT) % ALIGNMENT;
         uint64_t length = strlen(text) + padding;
@@ -122,6 +124,43 @@ static stepc_status write_file(const json_t *header, contents selected, const ch
     }
     free(text);
     return status;
+}
+
+stepc_status stepc_write_tensors(const stepc_tensor_list *tensors, stepc_save_options options,
+                                 const char *path, stepc_error *err)
+{
+    if (tensors->failed)
+        return no_memory(path, err);
+    contents ordered = {0};
+    STEPC_TRY(order_tensors(tensors, path, &ordered, err));
+    json_t *header = json_object();
+    stepc_status status = fill_header(header, ordered, options, path, err);
+    if (status == STEPC_OK)
+        status = write_file(header, ordered, path, err);
+    json_decref(header);
+    free(ordered.tensors);
+    return status;
+}
+
+static stepc_status select_tensors(const stepc_state *state, stepc_save_options options,
+                                   const char *path, stepc_tensor_list *selected, stepc_error *err)
+{
+    unsigned roles = options.roles ? options.roles : STEPC_ROLES_MODEL;
+    for (size_t i = 0; i < stepc_state_count(state); i++)
+        if (stepc_state_at(state, i)->role & roles)
+            STEPC_APPEND(selected, *stepc_state_at(state, i));
+    for (size_t i = 0; i < options.alias_count; i++) {
+        const stepc_tensor *variable =
+            options.aliases ? stepc_state_find(state, options.aliases[i].variable) : NULL;
+        if (!variable)
+            return stepc_fail(err, STEPC_ERR_INPUT, "cannot save %s: alias %zu names no variable",
+                              path, i);
+        stepc_tensor copy = *variable;
+        copy.name = options.aliases[i].name;
+        if (copy.role & roles)
+            STEPC_APPEND(selected, copy);
+    }
+    return STEPC_OK;
 }
 
 stepc_status stepc_weights_save(const stepc_state *state, const char *path,
@@ -139,14 +178,10 @@ stepc_status stepc_weights_save(const stepc_state *state, const char *path,
             err, STEPC_ERR_INPUT,
             "cannot save %s: the state has no variables; call stepc_state_declare first", path);
 
-    contents selected = {0};
-    STEPC_TRY(
-        select_tensors(state, given.roles ? given.roles : STEPC_ROLES_MODEL, path, &selected, err));
-    json_t *header = json_object();
-    stepc_status status = fill_header(header, selected, given, path, err);
+    stepc_tensor_list selected = {0};
+    stepc_status status = select_tensors(state, given, path, &selected, err);
     if (status == STEPC_OK)
-        status = write_file(header, selected, path, err);
-    json_decref(header);
-    free(selected.tensors);
+        status = stepc_write_tensors(&selected, given, path, err);
+    free(selected.at);
     return status;
 }

@@ -28,8 +28,8 @@ void stepc_classifier_free(stepc_classifier *classifier);
 stepc_status stepc_classifier_build(stepc_classifier *classifier, bool may_replace_head,
                                     stepc_error *err);
 
-/* Tells the user which weights were loaded, and about a new head. */
-void stepc_classifier_note_weights(const stepc_classifier *classifier);
+/* Tells the user which weights were loaded, about a new head, and what a graph file changes. */
+void stepc_classifier_note_model(const stepc_classifier *classifier);
 
 stepc_status stepc_classifier_compile_evaluation(stepc_classifier *classifier, stepc_error *err);
 

@@ -13,6 +13,20 @@ enum {
 static const char *const filter_names[] = {
     [STEPC_BILINEAR] = "bilinear", [STEPC_BICUBIC] = "bicubic"};
 
+void stepc_config_free(stepc_config *config)
+{
+    stepc_names_free(&config->classes);
+    stepc_graph_model_close(&config->graph);
+}
+
+stepc_status stepc_config_open_graph(stepc_config *config, const char *path, stepc_error *err)
+{
+    STEPC_TRY(stepc_graph_model_open(path, &config->graph, err));
+    const stepc_graph_description *description = config->graph.description;
+    config->model = (stepc_model_info){.name = description->name, .head = description->head};
+    return STEPC_OK;
+}
+
 json_t *stepc_preprocessing_to_json(const stepc_preprocessing *preprocessing)
 {
     const stepc_preprocessing *p = preprocessing;
@@ -32,14 +46,13 @@ static bool is_image_size(double size)
     return size >= 1 && size <= STEPC_MAX_IMAGE_SIZE && size == (int)size;
 }
 
-static bool read_filter(json_t *json, stepc_filter *filter)
+bool stepc_find_filter(const char *name, stepc_filter *filter)
 {
-    const char *name = json_string_value(json_object_get(json, "interpolation"));
-    for (size_t i = 0; name && i < STEPC_COUNT(filter_names); i++) {
-        *filter = (stepc_filter)i;
-        if (strcmp(name, filter_names[i]) == 0)
+    for (size_t i = 0; name && i < STEPC_COUNT(filter_names); i++)
+        if (strcmp(name, filter_names[i]) == 0) {
+            *filter = (stepc_filter)i;
             return true;
-    }
+        }
     return false;
 }
 
@@ -60,7 +73,7 @@ stepc_status stepc_preprocessing_from_json(json_t *json, stepc_preprocessing *pr
     if (p->crop_pct < STEPC_MIN_CROP_PCT || p->crop_pct > 1)
         return stepc_fail(err, STEPC_ERR_INPUT, "\"crop_pct\" must be a number from %g to 1",
                           STEPC_MIN_CROP_PCT);
-    if (!read_filter(json, &p->filter))
+    if (!stepc_find_filter(json_string_value(json_object_get(json, "interpolation")), &p->filter))
         return stepc_fail(err, STEPC_ERR_INPUT, "\"interpolation\" must be bilinear or bicubic");
     if (!read_triple(json, "mean", p->mean))
         return stepc_fail(err, STEPC_ERR_INPUT, "\"mean\" must be three numbers");
@@ -84,12 +97,13 @@ static json_t *names_to_json(const stepc_names *names)
 stepc_status stepc_config_write(const stepc_config *config, json_t *flags, const char *path,
                                 stepc_error *err)
 {
-    json_t *json =
-        json_pack("{s:i, s:s, s:s, s:i, s:I, s:o, s:o, s:O}", "format_version", FORMAT_VERSION,
-                  "stepc_version", STEPC_VERSION, "model", config->model->name, "in_chans",
-                  STEPC_CHANNELS, "num_classes", (json_int_t)config->classes.count, "classes",
-                  names_to_json(&config->classes), "preprocessing",
-                  stepc_preprocessing_to_json(&config->preprocessing), "flags", flags);
+    const stepc_graph_model *graph = &config->graph;
+    json_t *json = json_pack(
+        "{s:i, s:s, s:s, s:i, s:I, s:o, s:o, s:O}", "format_version", FORMAT_VERSION,
+        "stepc_version", STEPC_VERSION, "model", graph->file ? STEPC_RUN_GRAPH : config->model.name,
+        "in_chans", graph->file ? (int)graph->channels : STEPC_CHANNELS, "num_classes",
+        (json_int_t)config->classes.count, "classes", names_to_json(&config->classes),
+        "preprocessing", stepc_preprocessing_to_json(&config->preprocessing), "flags", flags);
     char *text = json_dumps(json, JSON_INDENT(2) | STEPC_JSON_DIGITS);
     json_decref(json);
     if (!text)
@@ -129,9 +143,12 @@ static stepc_status read_fields(json_t *json, stepc_config *config, stepc_error 
     const char *model = json_string_value(json_object_get(json, "model"));
     if (!model)
         return stepc_fail(err, STEPC_ERR_INPUT, "\"model\" must be a model's name");
-    config->model = stepc_model_find(model, err);
-    if (!config->model)
-        return STEPC_ERR_INPUT;
+    if (strcmp(model, STEPC_RUN_GRAPH) != 0) {
+        const stepc_model_info *built_in = stepc_model_find(model, err);
+        if (!built_in)
+            return STEPC_ERR_INPUT;
+        config->model = *built_in;
+    }
     STEPC_TRY(read_classes(json_object_get(json, "classes"), &config->classes, err));
     return stepc_preprocessing_from_json(json_object_get(json, "preprocessing"),
                                          &config->preprocessing, err);
@@ -153,7 +170,22 @@ static stepc_status parse(const char *text, size_t size, stepc_config *config, s
     return status;
 }
 
-stepc_status stepc_config_read(const char *path, stepc_config *config, stepc_error *err)
+static stepc_status read_graph(const char *path, const char *graph_path, stepc_config *config,
+                               stepc_error *err)
+{
+    STEPC_TRY(stepc_config_open_graph(config, graph_path, err));
+    const stepc_graph_model *graph = &config->graph;
+    stepc_extent size = config->preprocessing.size;
+    if (config->classes.count != graph->classes || size.width != graph->size.width ||
+        size.height != graph->size.height)
+        return stepc_fail(err, STEPC_ERR_INPUT,
+                          "the \"classes\" or the \"input_size\" in %s do not fit %s", path,
+                          graph_path);
+    return STEPC_OK;
+}
+
+stepc_status stepc_config_read(const char *path, const char *graph_path, stepc_config *config,
+                               stepc_error *err)
 {
     char *text;
     size_t size;
@@ -161,7 +193,9 @@ stepc_status stepc_config_read(const char *path, stepc_config *config, stepc_err
     stepc_error cause;
     stepc_status status = parse(text, size, config, &cause);
     free(text);
-    return status == STEPC_OK ? STEPC_OK : stepc_fail(err, status, "%s: %s", path, cause.message);
+    if (status != STEPC_OK)
+        return stepc_fail(err, status, "%s: %s", path, cause.message);
+    return config->model.name ? STEPC_OK : read_graph(path, graph_path, config, err);
 }
 
 bool stepc_config_is_ours(const char *path)

@@ -7,24 +7,40 @@
 #include "data/names.h"
 #include "data/preprocess.h"
 #include "stepc/models.h"
+#include "train/graph_model.h"
 
 /* Prints 0.485 as it was typed. */
 #define STEPC_JSON_DIGITS JSON_REAL_PRECISION(15)
 
-/* Start from {0}, and free the class names. */
+/* A run's copy of a graph file. Its config has this in place of a model's name. */
+#define STEPC_RUN_GRAPH "graph.stepc"
+
+/* Start from {0}. */
 typedef struct {
-    const stepc_model_info *model;
+    stepc_model_info model;
+    stepc_graph_model graph;
     stepc_names classes; /* One for each output. */
     stepc_preprocessing preprocessing;
 } stepc_config;
 
+void stepc_config_free(stepc_config *config);
+
+/* Makes a graph file the model. */
+stepc_status stepc_config_open_graph(stepc_config *config, const char *path, stepc_error *err);
+
 /* `flags` is borrowed, and stored for the record. */
 stepc_status stepc_config_write(const stepc_config *config, json_t *flags, const char *path,
                                 stepc_error *err);
-stepc_status stepc_config_read(const char *path, stepc_config *config, stepc_error *err);
+
+/* Opens `graph_path` too, if the config names a graph. */
+stepc_status stepc_config_read(const char *path, const char *graph_path, stepc_config *config,
+                               stepc_error *err);
 
 /* Whether stepc wrote the file, even if this release cannot read it. */
 bool stepc_config_is_ours(const char *path);
+
+/* False, with `filter` untouched, for NULL or an unknown name. */
+bool stepc_find_filter(const char *name, stepc_filter *filter);
 
 /* The keys are those of timm's create_transform. NULL without memory. */
 json_t *stepc_preprocessing_to_json(const stepc_preprocessing *preprocessing);

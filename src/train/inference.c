@@ -18,6 +18,9 @@ stepc_status stepc_inference_open(stepc_classifier *classifier, stepc_settings *
     STEPC_TRY(stepc_classifier_init(classifier, settings, err));
     STEPC_TRY(stepc_origin_from_run(settings->operands.items[0], settings->weights,
                                     &classifier->origin, err));
+    const stepc_graph_model *graph = &classifier->origin.config.graph;
+    if (graph->file)
+        STEPC_TRY(stepc_graph_model_check_flags(graph, settings, err));
     stepc_recipe_for_inference(settings, &classifier->origin);
     return stepc_classifier_build(classifier, false, err);
 }

@@ -52,6 +52,14 @@ static int64_t usual_batch_size(const stepc_origin *origin)
     return fits_in(origin->config.preprocessing.size, LARGE_BATCH_IMAGE_SIZE) ? 128 : 32;
 }
 
+/* A graph's own loss takes none, and leaving it unset shows whether the user asked for some. */
+static void default_smoothing(stepc_settings *settings, const stepc_origin *origin, double usual)
+{
+    const stepc_graph_description *graph = origin->config.graph.description;
+    if (!graph || !graph->has_loss)
+        default_real(&settings->smoothing, usual);
+}
+
 static void default_schedule(stepc_settings *settings, const char *schedule)
 {
     default_text(&settings->sched, schedule);
@@ -66,7 +74,7 @@ static void default_optimizer(stepc_settings *settings, const stepc_origin *orig
     double from_scratch = adamw ? 5e-3 : 0.1;
     double fine_tuning = adamw ? 1e-3 : 0.01;
     /* Batch norm is what lets a ResNet take the larger steps. */
-    double share = strstr(origin->config.model->name, "convnext") ? 0.2 : 1;
+    double share = strstr(origin->config.model.name, "convnext") ? 0.2 : 1;
     default_real(&settings->lr, share * (origin->weights_path ? fine_tuning : from_scratch));
     default_real(&settings->weight_decay, adamw ? 0.05 : 5e-4);
     if (!adamw)
@@ -90,7 +98,7 @@ void stepc_recipe_for_training(stepc_settings *settings, stepc_origin *origin,
         batch_size /= 2;
     default_integer(&settings->batch_size, batch_size);
     default_integer(&settings->epochs, origin->weights_path ? 10 : 20);
-    default_real(&settings->smoothing, 0.1);
+    default_smoothing(settings, origin, 0.1);
     default_schedule(settings, "cosine");
     default_optimizer(settings, origin);
 }
@@ -98,11 +106,12 @@ void stepc_recipe_for_training(stepc_settings *settings, stepc_origin *origin,
 void stepc_recipe_for_benchmark(stepc_settings *settings, stepc_origin *origin)
 {
     apply_image_flags(settings, &origin->config.preprocessing);
-    int64_t run_classes = origin->config.classes.count;
-    default_integer(&settings->num_classes, run_classes > 0 ? run_classes : 1000);
+    const stepc_config *config = &origin->config;
+    int64_t classes = config->graph.file ? config->graph.classes : config->classes.count;
+    default_integer(&settings->num_classes, classes > 0 ? classes : 1000);
     default_integer(&settings->batch_size, 16);
     default_integer(&settings->epochs, 1);
-    default_real(&settings->smoothing, 0);
+    default_smoothing(settings, origin, 0);
     default_schedule(settings, "none");
     default_text(&settings->opt, "sgd");
     /* The rate costs no time, and a small one keeps the loss on random labels finite. */

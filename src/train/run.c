@@ -17,11 +17,12 @@
 #define LAST "model.safetensors"
 #define BEST "best.safetensors"
 #define METRICS "metrics.jsonl"
+#define GRAPH STEPC_RUN_GRAPH
 #define STAGED(name) "." name ".new"
 #define PREPROCESSING_KEY "stepc_preprocessing"
 
 /* The config is the first to go and the last to come, so it never describes another's weights. */
-static const char *const run_files[] = {CONFIG, BEST, METRICS, LAST};
+static const char *const run_files[] = {CONFIG, BEST, METRICS, LAST, GRAPH};
 
 struct stepc_run {
     const char *folder;
@@ -76,7 +77,8 @@ stepc_status stepc_run_read(const char *folder, const char *which, stepc_config 
         return stepc_fail(err, STEPC_ERR_INPUT, "%s is not a run: there is no such folder", folder);
     if (!has_file(folder, CONFIG) && errno == ENOENT)
         return stepc_fail(err, STEPC_ERR_INPUT, "%s is not a run: it has no " CONFIG, folder);
-    STEPC_TRY(stepc_config_read(path_in(folder, CONFIG).text, config, err));
+    STEPC_TRY(
+        stepc_config_read(path_in(folder, CONFIG).text, path_in(folder, GRAPH).text, config, err));
     bool has_best = has_file(folder, BEST);
     bool best = which ? strcmp(which, "best") == 0 : has_best;
     if (best && !has_best)
@@ -112,6 +114,17 @@ static bool has_foreign_weights(const char *folder, const char *name)
     return foreign;
 }
 
+/* A run's copy has no weights, so one with them is the user's own. */
+static bool has_foreign_graph(const char *folder)
+{
+    stepc_graph_file *file;
+    if (stepc_graph_file_open(path_in(folder, GRAPH).text, &file, NULL) != STEPC_OK)
+        return has_file(folder, GRAPH);
+    bool foreign = stepc_graph_file_describe(file)->has_weights;
+    stepc_graph_file_close(file);
+    return foreign;
+}
+
 /* Other tools use the same file names. NULL if a save would replace only what stepc wrote. */
 static const char *foreign_file(const char *folder)
 {
@@ -121,6 +134,8 @@ static const char *foreign_file(const char *folder)
         return LAST;
     if (has_foreign_weights(folder, BEST))
         return BEST;
+    if (has_foreign_graph(folder))
+        return GRAPH;
     /* The log bears no mark, so only the files beside it can vouch for it. */
     bool vouched = has_file(folder, CONFIG) || has_file(folder, LAST) || has_file(folder, BEST);
     return has_file(folder, METRICS) && !vouched ? METRICS : NULL;
@@ -201,6 +216,11 @@ static stepc_status save_weights(const stepc_run *run, const stepc_state *state,
 {
     stepc_metadata metadata = {PREPROCESSING_KEY, run->preprocessing};
     stepc_save_options options = {.metadata = &metadata, .metadata_count = 1};
+    const stepc_graph_description *graph = run->config->graph.description;
+    if (graph) {
+        options.aliases = graph->aliases;
+        options.alias_count = graph->alias_count;
+    }
     return stepc_weights_save(state, path_in(run->folder, name).text, &options, err);
 }
 
@@ -208,6 +228,10 @@ static stepc_status save_weights(const stepc_run *run, const stepc_state *state,
 static stepc_status take_over(stepc_run *run, const stepc_state *state, stepc_error *err)
 {
     STEPC_TRY(save_weights(run, state, STAGED(LAST), err));
+    const stepc_graph_file *graph = run->config->graph.file;
+    if (graph)
+        STEPC_TRY(stepc_graph_file_save(graph, state, path_in(run->folder, STAGED(GRAPH)).text,
+                                        false, err));
     STEPC_TRY(stepc_config_write(run->config, run->flags, path_in(run->folder, STAGED(CONFIG)).text,
                                  err));
     int folder = run->descriptor;
@@ -215,6 +239,7 @@ static stepc_status take_over(stepc_run *run, const stepc_state *state, stepc_er
         if (unlinkat(folder, run_files[i], 0) != 0 && errno != ENOENT)
             return cannot_write(run, err);
     if (renameat(folder, STAGED(LAST), folder, LAST) != 0 ||
+        (graph && renameat(folder, STAGED(GRAPH), folder, GRAPH) != 0) ||
         renameat(folder, STAGED(CONFIG), folder, CONFIG) != 0)
         return cannot_write(run, err);
     run->started = true;
@@ -227,6 +252,7 @@ static stepc_status save_last(stepc_run *run, const stepc_state *state, stepc_er
         return save_weights(run, state, LAST, err);
     stepc_status status = take_over(run, state, err);
     unlinkat(run->descriptor, STAGED(LAST), 0);
+    unlinkat(run->descriptor, STAGED(GRAPH), 0);
     unlinkat(run->descriptor, STAGED(CONFIG), 0);
     return status;
 }

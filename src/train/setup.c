@@ -24,13 +24,18 @@ static stepc_status plan_batches(stepc_training *job, stepc_error *err)
     int64_t size = classifier->settings->batch_size;
     size = size < samples ? size : samples;
     int64_t minimum = stepc_step_report(classifier->training)->minimum_batch;
+    if (size < minimum && config->graph.file)
+        return stepc_fail(err, STEPC_ERR_INPUT,
+                          "the graph of %s needs batches of at least %" PRId64
+                          " images; raise --batch-size",
+                          config->model.name, minimum);
     if (size < minimum)
         return stepc_fail(err, STEPC_ERR_INPUT,
                           "at %" PRId64 "x%" PRId64
                           " pixels, the batch norm of %s needs batches of "
                           "at least %" PRId64 " images; raise --batch-size or --img-size",
                           config->preprocessing.size.width, config->preprocessing.size.height,
-                          config->model->name, minimum);
+                          config->model.name, minimum);
     int64_t remainder = samples % size;
     int64_t steps = samples / size + (remainder > 0 && remainder >= minimum);
     job->batching = (stepc_batching){steps, size, samples - (steps - 1) * size};
@@ -59,7 +64,7 @@ stepc_status stepc_training_prepare(stepc_training *job, stepc_settings *setting
     STEPC_TRY(stepc_classifier_init(classifier, settings, err));
     STEPC_TRY(stepc_origin_from_flags(settings, origin, err));
     STEPC_TRY(stepc_splits_load(settings, classifier->pool, &job->data, err));
-    STEPC_TRY(stepc_origin_set_classes(origin, &job->data.train.classes, err));
+    STEPC_TRY(stepc_origin_set_classes(origin, &job->data.train, &job->data.held_out, err));
     stepc_recipe_for_training(settings, origin, &job->data.train);
     if (settings->warmup_epochs > (double)settings->epochs)
         return stepc_fail(err, STEPC_ERR_INPUT,
@@ -94,10 +99,10 @@ void stepc_training_announce(const stepc_training *job)
     const stepc_report *report = stepc_step_report(job->classifier.training);
     stepc_batching batching = job->batching;
     announce_data(job);
-    stepc_classifier_note_weights(&job->classifier);
+    stepc_classifier_note_model(&job->classifier);
     stepc_note("%s at %" PRId64 "x%" PRId64 ", %s at rate %g, %" PRId64 " x %" PRId64
                " steps of batch %" PRId64 "; %s, %d thread%s, compiled in %.1f s",
-               config->model->name, config->preprocessing.size.width,
+               config->model.name, config->preprocessing.size.width,
                config->preprocessing.size.height, settings->opt, settings->lr, settings->epochs,
                batching.steps, batching.size, report->instruction_set, report->threads,
                report->threads == 1 ? "" : "s", report->compile_seconds);
