@@ -26,6 +26,8 @@ class Errors:
     weights: tuple[float, str] = (0.0, "")  # Of their change, as are the next two.
     momentum: tuple[float, str] = (0.0, "")
     statistics: tuple[float, str] = (0.0, "")
+    # Tensors below the floor, such as the gradient of a bias before batch norm, are all rounding.
+    near_zero: tuple[float, str] = (0.0, "")
     compiles: int = 0  # Of the training step.
 
     def note(self, kind: str, actual: Mapping[str, Tensor], expected: Mapping[str, Tensor]) -> None:
@@ -33,8 +35,13 @@ class Errors:
         floor = max(FLOOR * max(norms.values(), default=0), torch.finfo(torch.float32).tiny)
         for name, tensor in expected.items():
             error = (actual[name].double() - tensor).norm() / (norms[name] + floor)
-            worst = max(getattr(self, kind), (float(error.nan_to_num(nan=torch.inf)), name))
-            setattr(self, kind, worst)
+            field = kind if norms[name] >= floor else "near_zero"
+            worst = max(getattr(self, field), (float(error.nan_to_num(nan=torch.inf)), name))
+            setattr(self, field, worst)
+
+    @property
+    def of_tensors(self) -> tuple[float, str]:
+        return max(self.gradients, self.weights, self.momentum, self.statistics)
 
 
 def wake_up(model: nn.Module) -> nn.Module:

@@ -73,7 +73,7 @@ def try_model(name: str) -> tuple[str, str]:
     except stepc.Error as error:
         causes = [line[2:] for line in str(error).splitlines() if line.startswith("- ")]
         return "refused", "; ".join(cause[:100] for cause in causes or [str(error)])
-    worst, tensor = max(errors.gradients, errors.weights, errors.momentum, errors.statistics)
+    worst, tensor = max(errors.of_tensors, errors.near_zero)
     if worst > TOLERANCE or errors.loss[0] > LOSS_TOLERANCE:
         return "DIFFERS", f"{worst:.0e} in {tensor}; the loss by {errors.loss[0]:.0e}"
     return "matches", f"{worst:.0e}" + (f", {errors.compiles} compiles" * (errors.compiles > 1))

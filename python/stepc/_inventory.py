@@ -22,7 +22,7 @@ def memory_of(tensor: Tensor) -> Memory:
 
 
 def as_setting(value: Any) -> Hashable:
-    """A comparable copy of a scalar, a function, a tensor's address or a list of them; else `...`."""
+    """What to compare of a scalar, a function, a tensor or a list of them; else `...`."""
     if isinstance(value, _SCALARS):
         return value if value == value else "nan"
     if isinstance(value, Tensor):

@@ -153,11 +153,12 @@ def test_references_outside_the_module_are_matched_by_memory():
         step(rows(3))
 
 
-def test_each_submodule_keeps_its_mode():
+@pytest.mark.parametrize("momentum", [0.3, None])
+def test_each_submodule_keeps_its_mode(momentum):
     model = nn.Sequential(*two_layers(), nn.BatchNorm1d(WIDTH), nn.Tanh(), nn.BatchNorm1d(WIDTH))
     model[0].bias.requires_grad_(False)
     model[2].eval()
-    model[4].momentum = 0.3
+    model[4].momentum = momentum
     assert assert_trains_like_eager(lambda m, x: weighed(m(x)), model, (4, 7)) == 1
     assert [int(model[i].num_batches_tracked) for i in (2, 4)] == [0, 2]
 

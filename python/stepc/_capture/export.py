@@ -18,6 +18,7 @@ from .._inventory import Inventory, walk
 from ..errors import InputError
 from . import watch
 from .interceptor import Interceptor
+from .rewrites import cumulative_batch_norm
 from .task import Task
 
 _PLAIN_OUTPUTS = (Tensor, bool, int, float, str, type(None), torch.SymInt, torch.SymFloat)
@@ -115,6 +116,7 @@ class _Exporter:
             watch.size_conditions(findings, self._locate),
             watch.foreign_randomness(findings, inventory),
             watch.attribute_writes(findings, inventory),
+            cumulative_batch_norm(),
             warnings.catch_warnings(record=True) as findings.warnings,
             self._interceptor,
         ):

@@ -3,12 +3,15 @@
 A stand-in returns NotImplemented to leave the call as it is.
 """
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
+from unittest import mock
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils import _pytree as pytree
 
 
@@ -81,6 +84,26 @@ def _tensor_of_sizes(data: Any, dtype: torch.dtype | None = None, **_: Any) -> A
 
 def _set_data(self: Tensor, value: Tensor) -> None:
     self.detach().copy_(value.detach())
+
+
+@contextlib.contextmanager
+def cumulative_batch_norm() -> Iterator[None]:
+    """With momentum=None, the module would read its count of batches as a Python number."""
+    usual = _BatchNorm.forward
+
+    def forward(self: Any, x: Tensor) -> Tensor:
+        if self.momentum is not None or not (self.training and self.track_running_stats):
+            return usual(self, x)
+        running = (self.running_mean, self.running_var)
+        mean, variance = map(torch.zeros_like, running)
+        y = F.batch_norm(x, mean, variance, self.weight, self.bias, True, 1.0, self.eps)
+        count = self.num_batches_tracked.add_(1)
+        for average, new in zip(running, (mean, variance), strict=True):
+            average.add_((new - average) / count)
+        return y
+
+    with mock.patch.object(_BatchNorm, "forward", forward):
+        yield
 
 
 def _getattr(name: str, accessor: str) -> Any:
