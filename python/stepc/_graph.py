@@ -10,12 +10,13 @@ from typing import Any
 import torch
 
 from . import _native as native
-from ._sizes import Batched, Shape, Size, product, size_of, terms_of
+from ._sizes import Batched, NeedsFixedBatchError, Shape, Size, product, size_of, terms_of
 from .errors import Error
 
 DTYPES: list[torch.dtype] = [getattr(torch, name) for name in native.DTYPES]
 WIDENED = (torch.uint8, torch.int8, torch.int16, torch.int32)  # Held as int64.
 STEADY_DRAW = 0.5
+_EXACT_IN_FLOAT64 = 1 << 53
 Number = bool | int | float | Batched
 
 
@@ -121,6 +122,9 @@ class Graph:
         if isinstance(operand, Batched):
             size = self.call("size", Batched(abs(operand.coefficient), operand.power))
             return size if operand.coefficient > 0 else -size
+        if isinstance(operand, int) and _EXACT_IN_FLOAT64 < abs(operand) <= 1 << 63:
+            high, low = (self.lift(part).cast(torch.int64) for part in divmod(operand, 1 << 32))
+            return high * (1 << 32) + low
         constant = self.call("constant", float(operand))
         return constant.cast(torch.bool) if isinstance(operand, bool) else constant
 
@@ -193,8 +197,14 @@ class Value:
     def __repr__(self) -> str:
         return f"Value({self.dtype}, {list(self.shape)})"
 
+    def __index__(self) -> int:
+        """Also serves bool() and float(). Rules get a scalar for a number such as B - 1."""
+        if self.rank:
+            raise TypeError("a value holds no numbers until the step runs")
+        raise NeedsFixedBatchError("it needs a plain number that depends on the batch size")
+
     def __bool__(self) -> bool:
-        raise TypeError("a value has no truth until the step runs")
+        return bool(self.__index__())
 
     def __neg__(self) -> "Value":
         return self.apply("neg")
@@ -265,13 +275,28 @@ class Value:
         # A write that autograd does not see changes the numbers and leaves the gradient's path.
         return self.viewed(
             lambda x: x.apply("detach"),
-            lambda old, new: new.detach() + (old - old.detach()) if old.has_gradient else new,
+            lambda old, new: new.with_gradient_of(old),
         )
+
+    def with_gradient_of(self, other: "Value") -> "Value":
+        """These numbers, whose gradient goes to `other` instead."""
+        if not other.has_gradient:
+            return self.apply("detach")
+        finite = (other.apply("abs") < math.inf).choose(other, 0)
+        return self.apply("detach") + (finite - finite.apply("detach"))
 
     def slice(self, axis: int, start: Size, length: Size, step: int = 1) -> "Value":
         return self.viewed(
             lambda x: x.apply("slice", axis, start, length, step),
             lambda old, new: old.overwritten(new, axis, start, step),
+        )
+
+    def run(self, axis: int, start: "Operand", length: Size, step: int = 1) -> "Value":
+        """A slice that need not be whole batches, at the price of a copy."""
+        positions = (self.graph.iota(length) * step + start).along(axis, self.rank)
+        return self.viewed(
+            lambda x: x.apply("gather", axis, positions),
+            lambda old, new: old._interleaved(new, axis, start, step),
         )
 
     def along(self, axis: int, rank: int) -> "Value":
@@ -281,16 +306,19 @@ class Value:
     def overwritten(self, part: "Value", axis: int, start: Size, step: int = 1) -> "Value":
         """A copy in which `part` replaces a slice."""
         length = part.shape[axis]
-        if step > 1:
-            offset = self.graph.iota(self.shape[axis]) - start
-            position = (offset.cast(torch.float64) / step).apply("floor").cast(torch.int64)
-            is_new = (position * step).equals(offset) & (position >= 0) & (position < length)
-            source = is_new.choose(position, 0).along(axis, self.rank)
-            return is_new.along(axis, self.rank).choose(part.apply("gather", axis, source), self)
+        if step > 1 or isinstance(self.shape[axis], Batched) != isinstance(length, Batched):
+            return self._interleaved(part, axis, start, step)
         rest = self.shape[axis] - start - length
         before = [self.slice(axis, 0, start)] if start != 0 else []
         after = [self.slice(axis, start + length, rest)] if rest != 0 else []
         return self.graph.concat([*before, part, *after], axis)
+
+    def _interleaved(self, part: "Value", axis: int, start: "Operand", step: int) -> "Value":
+        offset = self.graph.iota(self.shape[axis]) - start
+        position = (offset.cast(torch.float64) / step).apply("floor").cast(torch.int64)
+        is_new = (position * step).equals(offset) & (position >= 0) & (position < part.shape[axis])
+        source = is_new.choose(position, 0).along(axis, self.rank)
+        return is_new.along(axis, self.rank).choose(part.apply("gather", axis, source), self)
 
 
 Operand = Value | Number

@@ -11,7 +11,7 @@ class NeedsFixedBatchError(Exception):
 
 @dataclass(frozen=True)
 class Batched:
-    """Arithmetic whose result has no such form raises NeedsFixedBatchError, as does comparing."""
+    """Raises NeedsFixedBatchError for a result of no such form, or a comparison that B decides."""
 
     coefficient: int
     power: int = 1
@@ -48,11 +48,20 @@ class Batched:
     def __index__(self) -> int:
         raise NeedsFixedBatchError(f"it needs {self} as a plain number")
 
+    def _exceeds(self, other: "Size") -> bool:
+        """Whether self > other, if that is the same for every batch."""
+        coefficient, power = terms_of(other)
+        in_one = self.coefficient > coefficient
+        ahead = self.coefficient > 0 if self.power > power or not coefficient else coefficient < 0
+        if self.power != power and in_one != ahead:
+            raise NeedsFixedBatchError(f"it compares {self} with {other}")
+        return in_one
+
     def __lt__(self, other: "Size") -> bool:
-        return terms_of(self - other)[0] < 0
+        return (-self)._exceeds(-other)
 
     def __gt__(self, other: "Size") -> bool:
-        return terms_of(self - other)[0] > 0
+        return self._exceeds(other)
 
     def __le__(self, other: "Size") -> bool:
         return not self > other

@@ -16,7 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from .._graph import DTYPES, WIDENED, Graph, Value, stored_dtype
 from .._native import MAX_RANK
-from .._sizes import Shape
+from .._sizes import NeedsFixedBatchError, Shape
 from .aliases import Alias, Cell
 from .symbols import Symbolic, Symbols
 from .table import RULES, UnsupportedCase
@@ -35,21 +35,41 @@ def changes_first_argument(op: OpOverload) -> bool:
     return first is not None and first.is_write
 
 
-def _plain_form(op: OpOverload) -> OpOverload | None:
-    """add for add_, if there is such an operation."""
+def _plain_name(op: OpOverload) -> str:
+    """add for add_, and __or__ for __ior__."""
     name = name_of(op)
-    plain = f"__{name[3:]}" if name.startswith("__i") else name.removesuffix("_")
-    packet = getattr(torch.ops.aten, plain, None) if plain != name else None
+    if not changes_first_argument(op):
+        return name
+    return f"__{name[3:]}" if name.startswith("__i") else name.removesuffix("_")
+
+
+def _plain_form(op: OpOverload) -> OpOverload | None:
+    plain = _plain_name(op)
+    packet = getattr(torch.ops.aten, plain, None) if plain != name_of(op) else None
     return getattr(packet, op._overloadname, None)
 
 
+def _form_without_out(op: OpOverload) -> OpOverload | None:
+    def signature(form: OpOverload) -> list[tuple[str, str]]:
+        return [(x.name, str(x.type)) for x in form._schema.arguments if not x.is_out]
+
+    forms = (getattr(op.overloadpacket, name) for name in op.overloadpacket.overloads())
+    return next(
+        (x for x in forms if not x._schema.is_mutable and signature(x) == signature(op)), None
+    )
+
+
 def _rule_for(op: OpOverload) -> Callable[..., Any] | None:
-    name = name_of(op)
-    names = [name]
-    if changes_first_argument(op):
-        names.append(f"__{name[3:]}" if name.startswith("__i") else name.removesuffix("_"))
+    names = (name_of(op), _plain_name(op))
     keys = (key for name in names for key in (f"{name}.{op._overloadname}", name))
     return next((RULES[key] for key in keys if key in RULES), None)
+
+
+def _definition_of(op: OpOverload) -> Callable[..., Any] | None:
+    """Decompositions end in `prims`, which in turn are defined by ATen's operations."""
+    if op._can_decompose():
+        return op.decompose
+    return decomposition_table.get(op) or getattr(op, "impl_aten", None)
 
 
 @functools.cache
@@ -132,10 +152,31 @@ class Operations:
 
     def apply(self, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any], fakes: Any) -> Any:
         if any(argument.is_out for argument in op._schema.arguments):
-            raise UnsupportedCase("the out= form; assign the result instead")
+            return self._apply_into(op, args, kwargs, fakes)
         function = _rule_for(op)
         result = self._apply_rule(function, op, args, kwargs, fakes) if function else NotImplemented
         return self._decompose(op, args, kwargs, fakes) if result is NotImplemented else result
+
+    def _apply_into(
+        self, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any], fakes: Any
+    ) -> Alias:
+        """The out= form, which spectral norm uses."""
+        plain, named = _form_without_out(op), dict(kwargs)
+        out = named.pop("out", None)
+        if plain is None or out is None or out.cell.value is None:
+            raise UnsupportedCase("the out= form; assign the result instead")
+        with fakes.fake_mode, enable_python_dispatcher(), torch.no_grad():
+            fake_args, fake_named = pytree.tree_map_only(Alias, lambda x: x.fake, (args, named))
+            fake = plain(*fake_args, **fake_named)
+        if self.symbols.shape(fake) != out.read().shape:
+            raise UnsupportedCase("an out= tensor of another shape; assign the result instead")
+        return self._write(op, out, self.apply(plain, args, named, fake))
+
+    def _write(self, op: OpOverload, target: Alias, result: Alias | UnsupportedCase) -> Alias:
+        if isinstance(result, UnsupportedCase):
+            raise result
+        target.write(self._conform(op, result.read(), target.fake))
+        return target
 
     def _apply_rule(
         self,
@@ -148,7 +189,7 @@ class Operations:
         call = _Call(self, list(fakes) if isinstance(fakes, list | tuple) else [fakes])
         if isinstance(fakes, Tensor):
             check_representable(fakes)
-            if fakes.dtype in WIDENED[:3] and name_of(op).removesuffix("_") in _MAY_OVERFLOW:
+            if fakes.dtype in WIDENED[:3] and _plain_name(op) in _MAY_OVERFLOW:
                 raise UnsupportedCase(f"arithmetic in {fakes.dtype}; convert it to float first")
         positional, named = [], {}
         for index, parameter in enumerate(op._schema.arguments):
@@ -169,8 +210,8 @@ class Operations:
             args[0].write(self._conform(op, values, args[0].fake))
             return args[0]
         if isinstance(fakes, Tensor):
-            return self._alias(op, call, values, fakes)
-        return [self._alias(op, call, *pair) for pair in zip(values, fakes, strict=True)]
+            return self._alias(op, call.arguments, values, fakes)
+        return [self._alias(op, call.arguments, *pair) for pair in zip(values, fakes, strict=True)]
 
     def _conform(self, op: OpOverload, value: Value, fake: Tensor) -> Value:
         shape = self.symbols.shape(fake)
@@ -178,13 +219,15 @@ class Operations:
             raise AssertionError(f"the rule for {op} gave {value}, not shape {list(shape)}")
         return value if value.dtype == stored_dtype(fake.dtype) else value.cast(fake.dtype)
 
-    def _alias(self, op: OpOverload, call: _Call, value: Any, fake: Tensor) -> Any:
+    def _alias(
+        self, op: OpOverload, sources: list[tuple[Value, Alias]], value: Any, fake: Tensor
+    ) -> Any:
         if isinstance(value, UnsupportedCase):
             return value
         if is_empty(fake):
             return UnsupportedCase("a tensor without elements")
         value = self._conform(op, value, fake)
-        for source, alias in call.arguments[:1]:
+        for source, alias in sources:
             if _shares_memory(fake, alias.fake):
                 return alias.view(fake, source, value)
         return Alias(fake, Cell(value))
@@ -192,29 +235,39 @@ class Operations:
     def _decompose(
         self, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any], fakes: Any
     ) -> Any:
-        plain = _plain_form(op) if changes_first_argument(op) else None
+        plain = _plain_form(op)
         if plain is not None and torch.Tag.inplace_view not in op.tags:
-            args[0].write(self.apply(plain, args, kwargs, args[0].fake).read())
-            return args[0]
-        definition = op.decompose if op._can_decompose() else decomposition_table.get(op)
-        if definition is None or self._depth == _DEEPEST_DECOMPOSITION:
-            raise UnsupportedCase(f"{op} is not supported", stands_alone=self._depth == 0)
+            return self._write(op, args[0], self.apply(plain, args, kwargs, args[0].fake))
+        definition, results = _definition_of(op), NotImplemented
         tracer = _Tracer(self)
-        fake_args, fake_kwargs = pytree.tree_map_only(Alias, tracer.enter, (list(args), kwargs))
-        fake_mode = torch._guards.detect_fake_mode([fake_args, fakes])
-        assert fake_mode is not None
-        self._depth += 1
-        try:
-            with fake_mode, enable_python_dispatcher(), torch.no_grad(), tracer:
-                results = definition(*fake_args, **fake_kwargs)
-        finally:
-            self._depth -= 1
+        if definition is not None and self._depth < _DEEPEST_DECOMPOSITION:
+            self._depth += 1
+            try:
+                results = tracer.follow(definition, args, kwargs, fakes)
+            finally:
+                self._depth -= 1
         if results is NotImplemented:
             raise UnsupportedCase(f"{op} is not supported", stands_alone=self._depth == 0)
         self.symbols.check_still_open()
+        operands = [x for x in pytree.tree_leaves((args, kwargs)) if isinstance(x, Alias)]
+
+        def handed_over(result: Any, fake: Any) -> Any:
+            """The operation, and not its definition, says which results are views."""
+            alias = tracer.find(result) if isinstance(fake, Tensor) else result
+            if not isinstance(alias, Alias):
+                return alias
+            if is_empty(fake):
+                return UnsupportedCase("a tensor without elements")
+            value = self._conform(op, alias.read(), fake)
+            viewed = [x for x in operands if _shares_memory(fake, x.fake)]
+            if not viewed:
+                return Alias(fake, Cell(value))
+            source = alias if any(x.cell is alias.cell for x in viewed) else viewed[0]
+            return source.view(fake, source.read(), value)
+
         if isinstance(fakes, Tensor):
-            return tracer.leave(results, fakes)
-        return fakes and [tracer.leave(*pair) for pair in zip(results, fakes, strict=True)]
+            return handed_over(results, fakes)
+        return fakes and [handed_over(*pair) for pair in zip(results, fakes, strict=True)]
 
 
 class _Tracer(TorchDispatchMode):
@@ -224,28 +277,46 @@ class _Tracer(TorchDispatchMode):
         super().__init__()
         self._operations = operations
         self._known: dict[int, tuple[Tensor, Alias | UnsupportedCase]] = {}
+        self._own_error: Exception | None = None  # As opposed to one of PyTorch's.
 
-    def enter(self, alias: Alias) -> Tensor:
+    def follow(
+        self, definition: Callable[..., Any], args: Sequence[Any], kwargs: Any, fakes: Any
+    ) -> Any:
+        fake_args, fake_kwargs = pytree.tree_map_only(Alias, self._enter, (list(args), kwargs))
+        fake_mode = torch._guards.detect_fake_mode([fake_args, fakes])
+        assert fake_mode is not None
+        had_onednn = torch._C._get_mkldnn_enabled()
+        torch._C._set_mkldnn_enabled(False)  # Or else an LSTM would end in one of its kernels.
+        try:
+            with fake_mode, enable_python_dispatcher(), torch.no_grad(), self:
+                return definition(*fake_args, **fake_kwargs)
+        except Exception as error:
+            if self._own_error is not None:
+                raise self._own_error from None
+            reason = str(error).strip().partition("\n")[0]
+            if self._operations.symbols.is_fixed:
+                raise UnsupportedCase(f"PyTorch cannot decompose it ({reason})") from error
+            raise NeedsFixedBatchError(f"PyTorch's definition of it fails: {reason}") from error
+        finally:
+            torch._C._set_mkldnn_enabled(had_onednn)
+
+    def _enter(self, alias: Alias) -> Tensor:
         fake = alias.fake.detach()  # One fake may stand behind two aliases.
         self._known[id(fake)] = (fake, alias)
         return fake
 
-    def leave(self, result: Any, fake: Any) -> Any:
-        """Hands the alias over to the fake that the caller knows."""
-        if not isinstance(result, Tensor):
-            return result
-        alias = self._known[id(result)][1]
-        if isinstance(alias, UnsupportedCase):
-            return alias
-        return alias.view(fake, alias.read(), alias.read())
+    def find(self, fake: Tensor) -> Alias | UnsupportedCase:
+        if is_empty(fake):
+            return Alias(fake, Cell(None))
+        if id(fake) in self._known:
+            return self._known[id(fake)][1]
+        constant = getattr(fake, "constant", fake)
+        if constant is None:
+            return UnsupportedCase("a tensor that its decomposition makes out of sight")
+        return Alias(fake, Cell(self._operations.add_table(constant)))
 
     def _alias_of(self, fake: Tensor) -> Alias:
-        if id(fake) not in self._known:
-            constant = getattr(fake, "constant", fake)
-            if constant is None:
-                raise UnsupportedCase("a tensor that its decomposition makes out of sight")
-            return Alias(fake, Cell(self._operations.add_table(constant)))
-        alias = self._known[id(fake)][1]
+        alias = self.find(fake)
         if isinstance(alias, UnsupportedCase):
             raise alias
         return alias
@@ -260,10 +331,11 @@ class _Tracer(TorchDispatchMode):
         try:
             aliases, named = pytree.tree_map_only(Tensor, self._alias_of, (args, kwargs or {}))
             applied = self._operations.apply(func, aliases, named, fakes)
-        except UnsupportedCase as case:
-            if func._schema.is_mutable:
+        except Exception as error:
+            if func._schema.is_mutable or not isinstance(error, UnsupportedCase):
+                self._own_error = error
                 raise
-            applied = [case] * len(results)
+            applied = [error] * len(results)
         known = [x for x in pytree.tree_leaves(applied) if isinstance(x, Alias | UnsupportedCase)]
         for fake, alias in zip(results, known, strict=True):
             self._known[id(fake)] = (fake, alias)

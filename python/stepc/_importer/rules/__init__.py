@@ -2,28 +2,36 @@
 
 from . import (
     activations,
+    convolution,
     creation,
     elementwise,
     indexing,
     losses,
     normalization,
+    ordering,
+    pooling,
     products,
+    randomness,
     reductions,
     resampling,
+    transcendental,
     views,
-    windows,
 )
 
 __all__ = [
     "activations",
+    "convolution",
     "creation",
     "elementwise",
     "indexing",
     "losses",
     "normalization",
+    "ordering",
+    "pooling",
     "products",
+    "randomness",
     "reductions",
     "resampling",
+    "transcendental",
     "views",
-    "windows",
 ]

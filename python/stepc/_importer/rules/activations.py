@@ -1,12 +1,13 @@
 """Activation functions, with PyTorch's gradients at their kinks."""
 
 import math
+from collections.abc import Callable
 
 import torch
 
 from ..._graph import Operand, Value
 from ..table import Call, add_rules, rule
-from .elementwise import expm1
+from .transcendental import expm1
 
 
 def _bounded(x: Value, low: float, high: float) -> Value:
@@ -14,7 +15,7 @@ def _bounded(x: Value, low: float, high: float) -> Value:
     return (x <= low).choose(low, (x >= high).choose(high, x))
 
 
-def _leaky(x: Value, slope: Operand) -> Value:
+def leaky(x: Value, slope: Operand) -> Value:
     return (x > 0).choose(x, x * slope)
 
 
@@ -39,7 +40,7 @@ def _softplus(call: Call, x: Value, beta: float, threshold: float) -> Value:
     return (x * beta > threshold).choose(x, (x * beta).apply("softplus") / beta)
 
 
-def _softmax(builder: str) -> object:
+def _softmax(builder: str) -> Callable[..., Value]:
     def apply(call: Call, x: Value, axis: int, *_: object) -> Value:
         x = x.cast(call.dtype)
         return x.reshape(x.shape or [1]).apply(builder, axis).reshape(x.shape)
@@ -62,14 +63,14 @@ add_rules({
     "log_sigmoid": lambda call, x: -(-x).apply("softplus"),
     "relu6": lambda call, x: _bounded(x, 0, 6),
     "hardtanh": lambda call, x, low, high: _bounded(x, low, high),
-    "hardsigmoid": lambda call, x: _bounded(x * (1 / 6) + 0.5, 0, 1),
+    "hardsigmoid": lambda call, x: (x <= -3).choose(0, (x >= 3).choose(1, x * (1 / 6) + 0.5)),
     "hardswish": lambda call, x: (x <= -3).choose(0, (x >= 3).choose(x, x * (x * (1 / 6) + 0.5))),
-    "leaky_relu": lambda call, x, slope: _leaky(x, slope),
-    "prelu": lambda call, x, w: _leaky(x, w.along(1, x.rank) if w.count != 1 else w.reshape([])),
+    "leaky_relu": lambda call, x, slope: leaky(x, slope),
+    "prelu": lambda call, x, w: leaky(x, w.along(1, x.rank) if w.count != 1 else w.reshape([])),
     "elu": lambda call, x, alpha, scale, input_scale: _elu(x, alpha, scale, input_scale),
     "celu": lambda call, x, alpha: _elu(x, alpha, 1, 1 / alpha),
-    "softmax _softmax special_softmax": _softmax("softmax"),
-    "log_softmax _log_softmax special_log_softmax": _softmax("log_softmax"),
+    "softmax _softmax": _softmax("softmax"),
+    "log_softmax _log_softmax": _softmax("log_softmax"),
     "_safe_softmax": lambda call, x, axis, dtype: softmax_of_masked(x.cast(torch.float32), axis),
 })
 # fmt: on

@@ -54,34 +54,32 @@ def _truncate(x: Value) -> Value:
     return (x < 0).choose(-floor(-x), floor(x))
 
 
-def expm1(x: Value) -> Value:
-    """Keeps the digits of small results, which exp(x) - 1 loses."""
-    is_small = x.apply("abs") < 0.5
-    half = (is_small.choose(x, 0) * 0.5).apply("tanh")
-    return is_small.choose(2 * half / (1 - half), x.apply("exp") - 1)
-
-
 def _sign(x: Value) -> Value:
     sign = (x > 0).cast(x.dtype) - (x < 0).cast(x.dtype)
     return sign + floor(x.apply("tanh") * 0) if x.has_gradient else sign  # A gradient of zero.
 
 
 def _whole_quotient(call: Call, a: Operand, b: Operand, rounded: Callable[[Value], Value]) -> Value:
+    """In float64, where a quotient just below a whole number stays below it."""
     x, y = operands(call, a, b)
-    return rounded(x.cast(torch.float64) / y.cast(torch.float64)).cast(x.dtype)
+    if not call.dtype.is_floating_point and (isinstance(b, Value) or b == 0):
+        (~y.equals(0)).check(y, "an integer is divided by zero")
+    return rounded(x.cast(torch.float64) / y.cast(torch.float64))
 
 
-@rule("div", "divide", "true_divide")
+@rule("div")
 def _divide(call: Call, a: Operand, b: Operand, *, rounding_mode: str | None = None) -> Value:
-    if rounding_mode is None:
-        return Value.__truediv__(*operands(call, a, b))
-    return _whole_quotient(call, a, b, floor if rounding_mode == "floor" else _truncate)
+    if rounding_mode == "floor" or not call.dtype.is_floating_point:
+        return _whole_quotient(call, a, b, floor if rounding_mode == "floor" else _truncate)
+    quotient = Value.__truediv__(*operands(call, a, b))
+    return _truncate(quotient) if rounding_mode else quotient
 
 
 def _remainder(rounded: Callable[[Value], Value]) -> Callable[..., Value]:
     def apply(call: Call, a: Operand, b: Operand) -> Value:
-        x, y = operands(call, a, b)
-        return x - _whole_quotient(call, a, b, rounded).detach() * y
+        dtype = torch.float64 if call.dtype.is_floating_point else torch.int64
+        x, y = (operand.cast(dtype) for operand in operands(call, a, b))
+        return x - _whole_quotient(call, a, b, rounded).detach().cast(dtype) * y
 
     return apply
 
@@ -91,7 +89,10 @@ def _power(call: Call, base: Operand, exponent: Operand) -> Value:
     x, y = operands(call, base, exponent)
     if isinstance(exponent, int | float) and exponent in _SIMPLE_POWERS:
         return _SIMPLE_POWERS[exponent](x)
-    return x**y if call.dtype.is_floating_point else x.cast(torch.float64) ** y
+    if call.dtype.is_floating_point:
+        return x**y
+    power = x.cast(torch.float64) ** y
+    return _truncate(power + _sign(power) * 0.25)  # It may be just short of a whole number.
 
 
 _SIMPLE_POWERS: dict[float, Callable[[Value], Value]] = {
@@ -108,13 +109,15 @@ _SIMPLE_POWERS: dict[float, Callable[[Value], Value]] = {
 
 @rule("round.default")
 def _round(call: Call, x: Value) -> Value:
+    if not x.dtype.is_floating_point:
+        return x
     below = floor(x)
     rest, is_odd = (x - below).detach(), (below - 2 * floor(below * 0.5)).equals(1)
     return below + ((rest > 0.5) | (rest.equals(0.5) & is_odd))
 
 
-@rule("clamp", "clip")
-def clamp(call: Call, x: Value, low: Operand | None, high: Operand | None) -> Value:
+@rule("clamp")
+def _clamp(call: Call, x: Value, low: Operand | None, high: Operand | None) -> Value:
     """Unlike maximum and minimum, it gives x the whole gradient at a bound."""
     [x] = operands(call, x)
     x = x if low is None else (x < low).choose(low, x)
@@ -133,12 +136,11 @@ def _assert(call: Call, condition: Value, message: str = "an assertion fails") -
 
 # fmt: off
 add_rules({
-    **{name: _builder(name) for name in ("neg", "abs", "sqrt", "exp", "log", "log1p")},
-    **{name: _builder(name) for name in ("sin", "cos", "tanh", "erf")},
+    **{name: _builder(name) for name in ("neg", "abs", "sqrt")},
     "add": lambda call, a, b, alpha=1: operands(call, a)[0] + _scaled(call, b, alpha),
-    "sub subtract": lambda call, a, b, alpha=1: operands(call, a)[0] - _scaled(call, b, alpha),
+    "sub": lambda call, a, b, alpha=1: operands(call, a)[0] - _scaled(call, b, alpha),
     "rsub": lambda call, a, b, alpha=1: operands(call, b)[0] - _scaled(call, a, alpha),
-    "mul multiply": _arithmetic(Value.__mul__),
+    "mul": _arithmetic(Value.__mul__),
     "maximum max.other": _arithmetic(Value.maximum),
     "minimum min.other": _arithmetic(Value.minimum),
     "floor_divide": lambda call, a, b: _whole_quotient(call, a, b, floor),
@@ -147,25 +149,20 @@ add_rules({
     "square": lambda call, x: _power(call, x, 2),
     "rsqrt": lambda call, x: _power(call, x, -0.5),
     "reciprocal": lambda call, x: _power(call, x, -1),
-    "expm1": lambda call, x: expm1(*operands(call, x)),
-    "exp2": lambda call, x: (x * math.log(2)).apply("exp"),
-    "log2": lambda call, x: x.apply("log") / math.log(2),
-    "log10": lambda call, x: x.apply("log") / math.log(10),
-    "tan": lambda call, x: x.apply("sin") / x.apply("cos"),
     "floor": lambda call, x: floor(x),
     "ceil": lambda call, x: -floor(-x),
     "trunc": lambda call, x: _truncate(x),
     "sign sgn": lambda call, x: _sign(*operands(call, x)),
-    "clamp_min": lambda call, x, low: clamp(call, x, low, None),
-    "clamp_max": lambda call, x, high: clamp(call, x, None, high),
+    "clamp_min": lambda call, x, low: _clamp(call, x, low, None),
+    "clamp_max": lambda call, x, high: _clamp(call, x, None, high),
     "masked_fill": lambda call, x, mask, fill: _where(call, mask, fill, x),
 
     "eq": _comparison(Value.equals),
-    "ne not_equal": _comparison(lambda a, b: ~a.equals(b)),
-    "lt less": _comparison(Value.__lt__),
-    "le less_equal": _comparison(Value.__le__),
-    "gt greater": _comparison(Value.__gt__),
-    "ge greater_equal": _comparison(Value.__ge__),
+    "ne": _comparison(lambda a, b: ~a.equals(b)),
+    "lt": _comparison(Value.__lt__),
+    "le": _comparison(Value.__le__),
+    "gt": _comparison(Value.__gt__),
+    "ge": _comparison(Value.__ge__),
     "isnan": lambda call, x: ~x.equals(x),
     "isinf": lambda call, x: x.cast(torch.float64).apply("abs").equals(math.inf),
     "isfinite": lambda call, x: x.cast(torch.float64).apply("abs") < math.inf,

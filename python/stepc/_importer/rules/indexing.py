@@ -1,13 +1,17 @@
 """Reading and writing at positions that tensors give."""
 
+import math
 from typing import Any
 
 import torch
 
 from ..._graph import Operand, Value
-from ..._sizes import Size, product
+from ..._sizes import Batched, Size, product
 from ...errors import InputError
 from ..table import Call, UnsupportedCase, rule
+from .views import stretched
+
+_FLOAT32_BITS = 24
 
 
 def check_integers(call: Call, indices: Value, what: str, *accepted: torch.dtype) -> None:
@@ -29,10 +33,15 @@ def _from_front(indices: Value, size: Size) -> Value:
     return (indices < 0).choose(indices + size, indices)
 
 
+def _front(x: Value, axis: int, length: Size) -> Value:
+    is_alike = isinstance(length, Batched) == isinstance(x.shape[axis], Batched)
+    return x.slice(axis, 0, length) if is_alike else x.run(axis, 0, length)
+
+
 def _cropped(x: Value, like: Value, but: int | None = None) -> Value:
     for axis, size in enumerate(like.shape):
         if but is None or axis != but % x.rank:
-            x = x.slice(axis, 0, size)
+            x = _front(x, axis, size)
     return x
 
 
@@ -56,7 +65,8 @@ def _index_select(call: Call, x: Value, axis: int, indices: Value) -> Value:
 
 @rule("gather")
 def _gather(call: Call, x: Value, axis: int, indices: Value) -> Value:
-    return _cropped(x, indices, but=axis).apply("gather", axis, indices)
+    x, indices = (tensor.reshape(tensor.shape or [1]) for tensor in (x, indices))
+    return _cropped(x, indices, but=axis).apply("gather", axis, indices).reshape(call.shape)
 
 
 @rule("one_hot")
@@ -66,12 +76,16 @@ def _one_hot(call: Call, labels: Value, classes: int) -> Value:
     return labels.reshape([*labels.shape, 1]).equals(call.graph.iota(classes))
 
 
+def _is_mask(call: Call, index: Value | None) -> bool:
+    return index is not None and call.dtype_of(index) in (torch.bool, torch.uint8)
+
+
 class _Indexed:
     """x[indices] as rows of a table [before, rows, after], in which the indexed axes are one."""
 
-    def __init__(self, x: Value, indices: list[Value | None]) -> None:
+    def __init__(self, call: Call, x: Value, indices: list[Value | None]) -> None:
         axes = [axis for axis, index in enumerate(indices) if index is not None]
-        if any(index is not None and index.dtype == torch.bool for index in indices):
+        if any(_is_mask(call, index) for index in indices):
             raise UnsupportedCase("indexing with a mask; use torch.where or masked_fill")
         self.axis = axes[0] if axes[-1] - axes[0] == len(axes) - 1 else 0
         others = [axis for axis in range(x.rank) if axis not in axes]
@@ -88,41 +102,80 @@ class _Indexed:
         self.positions: Value = position
 
     def put(self, values: Value, accumulate: bool) -> Value:
-        while values.rank > self.table.rank - 1 + self.positions.rank:
-            values = values.reshape(values.shape[1:])
-        values = values.broadcast([*self._before, *self.positions.shape, *self._after])
-        values = values.reshape([*self._before, self.positions.count, *self._after])
+        if values.count == 1 and not (accumulate or values.has_gradient):
+            values = values.reshape([])
+        else:
+            values = stretched(values, [*self._before, *self.positions.shape, *self._after])
+            values = values.reshape([*self._before, self.positions.count, *self._after])
         positions = self.positions.along(self.axis, self.table.rank)
         table = scattered(self.table, self.axis, positions, values, accumulate)
         inverse = sorted(range(len(self._order)), key=self._order.__getitem__)
         return table.reshape(self._moved_shape).permute(inverse)
 
 
+def _last_writers(indices: Value, axis: int, length: Size) -> Value:
+    """For each of `length` places, 1 + the last position along `axis` that names it, or else 0.
+
+    The library can only add at an index. So the positions compete one octal digit at a time, with
+    weights so far apart that a sum tells whether a higher digit is in it.
+    """
+    graph, count = indices.graph, indices.shape[axis]
+    position = positions_along(indices, axis)
+    is_ahead = graph.full(indices.shape, True, torch.bool)
+    bits = (count - 1).bit_length() if isinstance(count, int) else _FLOAT32_BITS
+    for place in reversed(range(0, bits, 3)):
+        upper = (position * 0.5**place).apply("floor")
+        digit = upper - (upper * 0.125).apply("floor") * 8
+        weight = is_ahead.choose(((digit - 4) * 18).apply("exp"), 0)
+        total = weight.apply("scatter_add", axis, indices, length).apply("gather", axis, indices)
+        is_ahead = total < weight * math.exp(17.3)  # Above 2^24, and below exp(18).
+    return is_ahead.choose(position + 1, 0).apply("scatter_add", axis, indices, length)
+
+
 def scattered(x: Value, axis: int, indices: Value, values: Value, accumulate: bool) -> Value:
-    """`indices` stretch over the values. Unless they accumulate, equal indices leave their mean,
-    where PyTorch leaves any one of them."""
+    """`indices` stretch over the values. Where they repeat, as in PyTorch, the last value stays
+    and each gets the gradient."""
+    length = x.shape[axis]
 
     def sums(terms: Value) -> Value:
-        return terms.cast(torch.float32).apply("scatter_add", axis, indices, x.shape[axis])
+        return terms.cast(torch.float32).apply("scatter_add", axis, indices, length)
 
-    if x.dtype != torch.float32:
-        check_fits_float32(values)
     if accumulate:
-        return x + sums(values).cast(x.dtype)
-    counts = sums(x.graph.full(indices.shape, 1, torch.float32))
-    return (counts > 0).choose((sums(values) / counts.maximum(1)).cast(x.dtype), x)
+        if x.dtype == torch.int64:
+            check_fits_float32(sums(values.apply("abs")).cast(torch.int64))
+        else:
+            check_fits_float32(values)
+        return x + sums(values).cast(x.dtype) if x.dtype != torch.bool else x | (sums(values) > 0)
+    if values.count == 1 and not values.has_gradient:
+        return (sums(x.graph.full(indices.shape, 1, torch.float32)) > 0).choose(values, x)
+    writers = _last_writers(indices, axis, length).cast(torch.int64)
+    written = values.detach().apply("gather", axis, (writers - 1).maximum(0))
+    if values.has_gradient:
+        written = written.with_gradient_of(sums(values))
+    return (writers > 0).choose(written, x)
+
+
+def positions_along(x: Value, axis: int) -> Value:
+    """In float32, which the library can reduce."""
+    size = x.shape[axis]
+    if isinstance(size, Batched):
+        check_fits_float32(x.graph.lift(size))
+    elif size > 1 << _FLOAT32_BITS:
+        raise UnsupportedCase("an axis of over 2^24 elements")
+    return x.graph.iota(size).along(axis, x.rank).cast(torch.float32)
 
 
 def check_fits_float32(x: Value) -> None:
     if x.dtype == torch.float64:
         raise UnsupportedCase("this works on float32, not float64")
     if x.dtype == torch.int64:
-        (x.apply("abs") <= 1 << 24).check(x, "stepc does this exactly only for integers up to 2^24")
+        is_exact = x.apply("abs") < 1 << _FLOAT32_BITS
+        is_exact.check(x, "stepc does this exactly only for integers below 2^24")
 
 
 @rule("index.Tensor", "_unsafe_index")
 def _index(call: Call, x: Value, indices: list[Value | None]) -> Value:
-    indexed = _Indexed(x, indices)
+    indexed = _Indexed(call, x, indices)
     return take(indexed.table, indexed.axis, indexed.positions)
 
 
@@ -132,28 +185,30 @@ def _index_put(
 ) -> Value:
     *skipped, mask = indices
     values = values.cast(x.dtype)
-    if mask is not None and mask.dtype == torch.bool and all(i is None for i in skipped):
+    if mask is not None and _is_mask(call, mask) and all(i is None for i in skipped):
         trailing = x.rank - len(skipped) - mask.rank
         if product(values.shape[: max(values.rank - trailing, 0)]) == 1:
             values = values.reshape(values.shape[max(values.rank - trailing, 0) :])
-            mask = mask.reshape([*mask.shape, *[1] * trailing])
+            mask = mask.cast(torch.bool).reshape([*mask.shape, *[1] * trailing])
             return mask.choose(x + values if accumulate else values, x)
-    return _Indexed(x, indices).put(values, accumulate)
+    return _Indexed(call, x, indices).put(values, accumulate)
 
 
 def _scatter(
     call: Call, x: Value, axis: int, indices: Value, source: Operand, accumulate: bool
 ) -> Value:
     values = call.graph.lift(source).cast(x.dtype)
-    values = _cropped(values, indices) if values.rank else values.broadcast(indices.shape)
+    x, indices = (tensor.reshape(tensor.shape or [1]) for tensor in (x, indices))
+    if values.rank or accumulate or values.has_gradient:
+        values = _cropped(values.reshape(values.shape or [1]), indices)
     parts = [x]
     others = [other for other in range(x.rank) if other != axis % x.rank]
     for other in others:
-        parts.append(parts[-1].slice(other, 0, indices.shape[other]))
+        parts.append(_front(parts[-1], other, indices.shape[other]))
     result = scattered(parts.pop(), axis, indices, values, accumulate)
     for other in reversed(others):
         result = parts.pop().overwritten(result, other, 0)
-    return result
+    return result.reshape(call.shape)
 
 
 @rule("scatter.src", "scatter.value")
@@ -164,6 +219,15 @@ def _scatter_over(call: Call, x: Value, axis: int, indices: Value, source: Opera
 @rule("scatter_add")
 def _scatter_add(call: Call, x: Value, axis: int, indices: Value, source: Value) -> Value:
     return _scatter(call, x, axis, indices, source, accumulate=True)
+
+
+@rule("unfold")
+def _unfold(call: Call, x: Value, axis: int, size: int, step: int) -> Value:
+    x = x.reshape(x.shape or [1])
+    axis %= x.rank
+    starts = call.graph.iota((int(x.shape[axis]) - int(size)) // step + 1) * step
+    windows = take(x, axis, starts.along(0, 2) + call.graph.iota(size))
+    return windows.move_axis(axis + 1, -1).reshape(call.shape)
 
 
 @rule("flip")

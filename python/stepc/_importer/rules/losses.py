@@ -124,8 +124,7 @@ def _binary(call: Call, x: Value, target: Value, weight: Any, reduction: int) ->
     for value in (x, target):
         ((value >= 0) & (value <= 1)).check(value, "binary cross-entropy needs values from 0 to 1")
     p = x.detach()
-    losses = (target - 1) * (-p).apply("log1p").maximum(-100) - target * p.apply("log").maximum(
-        -100
-    )
+    of_yes, of_no = (log.maximum(-100) for log in (p.apply("log"), (-p).apply("log1p")))
+    losses = (target - 1) * of_no - target * of_yes
     losses += (x - p) * ((p - target.detach()) / (p * (1 - p)).maximum(1e-12))
     return _reduced(losses if weight is None else losses * weight, reduction)

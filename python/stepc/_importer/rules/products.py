@@ -8,7 +8,7 @@ from ..._graph import Value
 from ..._sizes import Size, product
 from ..table import Call, add_rules, rule
 from .activations import softmax_of_masked
-from .creation import dropped
+from .randomness import dropped
 from .views import repeated
 
 

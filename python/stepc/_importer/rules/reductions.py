@@ -41,35 +41,16 @@ def _sum(call: Call, x: Value, axes: Axes = None, *_: Any) -> Value:
     return total.sum(axes_of(x, axes)).reshape(call.shape)
 
 
-def _largest(x: Value, axes: list[int]) -> Value:
+def largest(x: Value, axes: list[int]) -> Value:
     check_fits_float32(x)
     return x.cast(torch.float32).apply("max", axes, True)
 
 
-def _negated(x: Value) -> Value:
+def negated(x: Value) -> Value:
     return -(x.cast(torch.int64) if x.dtype == torch.bool else x)
 
 
-def _position_of_largest(x: Value, axis: int) -> Value:
-    """The first, if there are several."""
-    is_largest = x.equals(_largest(x, [axis])) | ~x.equals(x)
-    backward = -x.graph.iota(x.shape[axis]).along(axis, x.rank).cast(torch.float32)
-    return (-is_largest.choose(backward, -math.inf).apply("max", [axis], True)).cast(torch.int64)
-
-
-def _extreme(order: Callable[[Value], Value]) -> Callable[..., list[Value]]:
-    def apply(call: Call, x: Value, axis: int | None, keep: bool) -> list[Value]:
-        if axis is None or x.rank == 0:
-            x, axis = x.reshape([x.count]), 0
-        position = _position_of_largest(order(x).detach(), axis)
-        return [
-            result.reshape(call.shape) for result in (x.apply("gather", axis, position), position)
-        ]
-
-    return apply
-
-
-def root(x: Value) -> Value:
+def _root(x: Value) -> Value:
     """A square root whose gradient at 0 is 0, as in PyTorch's norms and deviations."""
     is_zero = x.equals(0)
     return is_zero.choose(0, is_zero.choose(1, x).apply("sqrt"))
@@ -85,65 +66,98 @@ def _moments(*, deviation: bool, with_mean: bool) -> Callable[..., Any]:
         if correction:
             count = call.graph.lift(product(x.shape[axis] for axis in axes)).cast(torch.float64)
             spread *= (count / (count - correction).maximum(0)).cast(torch.float32)
-        spread = (root(spread) if deviation else spread).reshape(call.shape)
+        spread = (_root(spread) if deviation else spread).reshape(call.shape)
         mean = x.apply("moments_mean", axes, True).reshape(call.shape)
         return (spread, mean) if with_mean else spread
 
     return apply
 
 
+def norm(x: Value, power: float, axes: list[int]) -> Value:
+    """Keeps the axes."""
+    size, is_zero = x.apply("abs"), x.equals(0)
+    if power == 2:
+        return _root((x * x).sum(axes, keep=True))
+    if math.isinf(power):
+        return largest(size, axes) if power > 0 else -largest(-size, axes)
+    if power in (0, 1):
+        return (size if power else (~is_zero).cast(x.dtype)).sum(axes, keep=True)
+    terms = is_zero.choose(0 if power > 0 else math.inf, is_zero.choose(1, size) ** power)
+    total = terms.sum(axes, keep=True)
+    return total.equals(0).choose(0, total.equals(0).choose(1, total) ** (1 / power))
+
+
 @rule("linalg_vector_norm", "norm.Scalar", "norm.ScalarOpt_dim")
-def _norm(call: Call, x: Value, power: float | None, axes: Axes = None, *_: Any) -> Value:
-    over, size = axes_of(x, axes), x.apply("abs")
-    if power in (2, None):
-        norm = root((x * x).sum(over))
-    elif power in (math.inf, -math.inf):
-        norm = _largest(size, over) if power == math.inf else -_largest(-size, over)
-    elif power in (0, 1):
-        norm = (size if power else (~x.equals(0)).cast(x.dtype)).sum(over)
-    else:
-        is_zero = x.equals(0)
-        total = is_zero.choose(0 if power > 0 else math.inf, is_zero.choose(1, size) ** power).sum(
-            over
-        )
-        norm = total.equals(0).choose(0, total.equals(0).choose(1, total) ** (1 / power))
-    return norm.reshape(call.shape)
+def _vector_norm(call: Call, x: Value, power: float | None, axes: Axes = None, *_: Any) -> Value:
+    power = 2 if power is None else power
+    return norm(x.cast(call.dtype), power, axes_of(x, axes)).reshape(call.shape)
+
+
+@rule("cdist")
+def _distances(call: Call, a: Value, b: Value, power: float, *_: Any) -> Value:
+    rows = a.reshape([*a.shape[:-1], 1, a.shape[-1]])
+    differences = rows - b.reshape([*b.shape[:-2], 1, *b.shape[-2:]])
+    return norm(differences, power, [-1]).reshape(call.shape)
+
+
+@rule("cosine_similarity")
+def _cosine_similarity(call: Call, a: Value, b: Value, axis: int, epsilon: float) -> Value:
+    """PyTorch bounds the lengths out of its gradient's sight."""
+    pair = [x.cast(call.dtype) for x in (a, b)]
+    shape = (pair[0] + pair[1]).shape or (1,)
+    pair = [x.broadcast(shape) for x in pair]
+    lengths = [norm(x, 2, [axis]) for x in pair]
+    a, b = (x / n.maximum(epsilon).with_gradient_of(n) for x, n in zip(pair, lengths, strict=True))
+    return (a * b).sum([axis])
 
 
 def _log_sum_exp(x: Value, axes: list[int]) -> Value:
-    largest = _largest(x.detach().cast(torch.float32), axes)
-    shift = largest.apply("abs").equals(math.inf).choose(0, largest)
+    peak = largest(x.detach().cast(torch.float32), axes)
+    shift = peak.apply("abs").equals(math.inf).choose(0, peak)
     return (x - shift).apply("exp").sum(axes, keep=True).apply("log") + shift
 
 
-def _any(x: Value, axes: list[int]) -> Value:
-    return _largest(x.cast(torch.bool), axes) > 0
+def _any(call: Call, x: Value, axes: Axes = None, *_: Any) -> Value:
+    over = [] if axes == [] else axes_of(x, axes)
+    return (largest(x.cast(torch.bool), over) > 0).reshape(call.shape)
 
 
-@rule("cumsum")
-def _cumulative_sum(call: Call, x: Value, axis: int) -> Value:
-    """By doubling, which keeps infinities to the elements that follow them."""
-    x = x.cast(call.dtype)
-    length, reach = int(x.shape[axis]) if x.rank else 1, 1
-    while reach < length:
-        x += x.slice(axis, 0, length - reach).apply("pad", axis, reach, 0, 0)
-        reach *= 2
+def _product(x: Value, axes: list[int]) -> Value:
+    """By halving, so that the gradient needs no division and is right at zeros."""
+    for axis in axes:
+        while (length := int(x.shape[axis])) > 1:
+            half = (length + 1) // 2
+            rest = x.slice(axis, half, length - half).apply("pad", axis, 0, length % 2, 1)
+            x = x.slice(axis, 0, half) * rest
     return x
+
+
+def _running(combine: Callable[[Value, Value], Value], neutral: int) -> Callable[..., Value]:
+    """By doubling, which keeps infinities to the elements that follow them."""
+
+    def apply(call: Call, x: Value, axis: int) -> Value:
+        x = x.cast(call.dtype)
+        length, reach = int(x.shape[axis]) if x.rank else 1, 1
+        while reach < length:
+            x = combine(x, x.slice(axis, 0, length - reach).apply("pad", axis, reach, 0, neutral))
+            reach *= 2
+        return x
+
+    return apply
 
 
 # fmt: off
 add_rules({
-    "mean": _reduction(lambda x, axes: (
-        x if x.dtype.is_floating_point else x.cast(torch.float32)
-    ).mean(axes, keep=True)),
-    "amax max.default": _reduction(_largest),
-    "amin min.default": _reduction(lambda x, axes: -_largest(_negated(x), axes)),
-    "max.dim": _extreme(lambda x: x),
-    "min.dim": _extreme(_negated),
-    "argmax": lambda call, *arguments: _extreme(lambda x: x)(call, *arguments)[1],
-    "argmin": lambda call, *arguments: _extreme(_negated)(call, *arguments)[1],
-    "any": _reduction(_any),
-    "all": _reduction(lambda x, axes: ~_any(~x.cast(torch.bool), axes)),
+    "mean": lambda call, x, axes=None, *_: (
+        x.cast(call.dtype).mean(axes_of(x, axes)).reshape(call.shape)
+    ),
+    "amax max.default": _reduction(largest),
+    "amin min.default": _reduction(lambda x, axes: -largest(negated(x), axes)),
+    "prod": lambda call, x, *axes: _reduction(_product)(call, x.cast(call.dtype), *axes),
+    "cumsum": _running(Value.__add__, 0),
+    "cumprod": _running(Value.__mul__, 1),
+    "any": _any,
+    "all": lambda call, x, *axes: ~_any(call, ~x.cast(torch.bool), *axes),
     "logsumexp": _reduction(_log_sum_exp),
     "var": _moments(deviation=False, with_mean=False),
     "std": _moments(deviation=True, with_mean=False),

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from ..._graph import Operand, Value
-from ..._sizes import Batched, NeedsFixedBatchError, Size
+from ..._sizes import Batched, NeedsFixedBatchError, Size, terms_of
 from ..table import Call, UnsupportedCase, add_rules, rule
 
 _UNBOUNDED = 1 << 62
@@ -18,36 +18,55 @@ def as_size(number: Operand) -> Size:
     return number
 
 
-def _position(index: Operand, size: Size) -> Size:
-    """Python's rule for the bounds of a slice."""
+def stretched(x: Value, shape: Sequence[Size]) -> Value:
+    """Broadcasts as an assignment does, which may drop leading axes of size 1."""
+    return x.reshape(x.shape[max(x.rank - len(shape), 0) :]).broadcast(shape)
+
+
+def _bound(index: Operand, size: Size) -> tuple[bool, Size]:
+    """Python's rule for a slice's bound: whether it counts from the end, and how far from there.
+
+    PyTorch's shape for the result is no guide: x[:100] is all of a small batch, not of every one.
+    """
     position = as_size(index)
-    if isinstance(position, int) and position >= _UNBOUNDED:
-        return size
-    if position < 0:
-        return 0 if -position >= size else size + position
-    return size if position >= size else position
+    distance = -position if position < 0 else position
+    is_beyond = (isinstance(distance, int) and distance >= _UNBOUNDED) or (
+        distance == size or not distance <= size
+    )
+    return (position >= 0, 0) if is_beyond else (position < 0, position)
+
+
+def _run(x: Value, axis: int, start: tuple[bool, Size], length: Size, step: int = 1) -> Value:
+    size, (from_end, offset) = x.shape[axis], start
+    is_whole = step == 1 and all(
+        terms_of(n)[1] == terms_of(size)[1] for n in (length, offset or size)
+    )
+    if (isinstance(size, int) and isinstance(offset, int) and isinstance(length, int)) or is_whole:
+        return x.slice(axis, size * from_end + offset, length, step)
+    return x.run(axis, x.graph.lift(size * from_end).cast(torch.int64) + offset, length, step)
 
 
 @rule("slice")
 def _slice(call: Call, x: Value, axis: int, start: Any, end: Any, step: int) -> Value:
     size = x.shape[axis]
-    first = _position(start or 0, size)
-    length = _position(_UNBOUNDED if end is None else end, size) - first
-    if step != 1 and isinstance(size, Batched):
-        pairs = x.reshape([*x.shape[: axis % x.rank], size // step, step, *x.shape[axis:][1:]])
-        return NotImplemented if length != size else _select(call, pairs, axis % x.rank + 1, 0)
-    return x.slice(axis, first, call.shape[axis], step)
+    first, last = _bound(start or 0, size), _bound(_UNBOUNDED if end is None else end, size)
+    if isinstance(size, Batched) and (first[0], last) == (False, (True, 0)) and first[1] < step:
+        return _run(x, axis, first, size // step, step)
+    span = size * (last[0] - first[0]) + (last[1] - first[1])
+    return _run(x, axis, first, -(-span // step), step)
+
+
+@rule("narrow.default")
+def _narrow(call: Call, x: Value, axis: int, start: Operand, length: Operand) -> Value:
+    if isinstance(start, Value):
+        return x.run(axis, (start < 0).choose(start + x.shape[axis], start), as_size(length))
+    return _run(x, axis, (start < 0, as_size(start)), as_size(length))
 
 
 @rule("select.int")
 def _select(call: Call, x: Value, axis: int, index: Operand) -> Value:
     shape = [size for i, size in enumerate(x.shape) if i != axis % x.rank]
-    size = x.shape[axis]
-    if isinstance(size, int) and isinstance(index, int):
-        return x.slice(axis, index % size, 1).reshape(shape)
-    position = call.graph.lift(index).cast(torch.int64)
-    position = (position < 0).choose(position + size, position)
-    return x.apply("gather", axis, position.reshape([1] * x.rank)).reshape(shape)
+    return _narrow(call, x, axis, index, 1).reshape(shape)
 
 
 def _pieces(x: Value, axis: int, lengths: Sequence[Any]) -> list[Value | None]:
@@ -59,11 +78,11 @@ def _pieces(x: Value, axis: int, lengths: Sequence[Any]) -> list[Value | None]:
     return pieces
 
 
-@rule("split", "split_with_sizes", "unsafe_split", "unsafe_split_with_sizes")
+@rule("split", "split_with_sizes", "unsafe_split")
 def _split(call: Call, x: Value, length: Any, axis: int) -> list[Value | None]:
     if isinstance(length, list):
         return _pieces(x, axis, length)
-    size = x.shape[axis]
+    size, length = x.shape[axis], as_size(length)
     if isinstance(size, Batched):
         return _pieces(x, axis, [length] * int(size // as_size(length)))
     return _pieces(x, axis, [min(length, size - start) for start in range(0, size, length)])
@@ -75,7 +94,7 @@ def _chunk(call: Call, x: Value, count: int, axis: int) -> list[Value | None]:
     return _split(call, x, size // count if isinstance(size, Batched) else -(-size // count), axis)
 
 
-@rule("cat", "concat", "concatenate")
+@rule("cat")
 def _concatenate(call: Call, values: list[Value | None], axis: int) -> Value:
     return call.graph.concat([x.cast(call.dtype) for x in values if x is not None], axis)
 
@@ -87,7 +106,7 @@ def _stack(call: Call, values: list[Value], axis: int) -> Value:
     return _concatenate(call, [x.reshape(shape) for x in values], axis)
 
 
-@rule("transpose", "swapaxes", "swapdims")
+@rule("transpose")
 def _transpose(call: Call, x: Value, first: int, second: int) -> Value:
     order = list(range(x.rank))
     if order:
@@ -121,7 +140,7 @@ def _repeat_interleave(call: Call, x: Value, count: Size, axis: int | None) -> V
 
 @rule("roll")
 def _roll(call: Call, x: Value, shifts: list[Any], axes: list[int]) -> Value:
-    x = x if axes else x.reshape([x.count])
+    x = x if axes and x.rank else x.reshape([x.count])
     for shift, axis in zip(shifts, axes or [0], strict=True):
         size = x.shape[axis]
         if isinstance(size, int) and isinstance(shift, int):
@@ -154,11 +173,8 @@ def _diagonal(call: Call, x: Value, offset: int, first: int, second: int) -> Val
         return flat.apply("gather", -1, positions.along(-1, flat.rank))
 
     def restore(whole: Value, new: Value) -> Value:
-        source = (
-            (call.graph.iota(rows) + min(offset, 0))
-            .maximum(0)
-            .minimum(steps.graph.lift(length) - 1)
-        )
+        last = call.graph.lift(length).cast(torch.int64) - 1
+        source = (call.graph.iota(rows) + min(offset, 0)).maximum(0).minimum(last)
         by_row = new.apply("gather", -1, source.along(-1, new.rank)).reshape([*leading, rows, 1])
         return _offsets(whole).equals(offset).choose(by_row, whole)
 
@@ -176,15 +192,13 @@ def _zero_unless(keeps: Callable[[Value, Any], Value]) -> Callable[..., Value]:
 
 # fmt: off
 add_rules({
-    "view reshape _unsafe_view _reshape_alias view_as reshape_as flatten unflatten ravel "
-    "squeeze unsqueeze": lambda call, x, *_: x.reshape(call.shape),
+    "view reshape _unsafe_view view_as reshape_as flatten unflatten squeeze unsqueeze": (
+        lambda call, x, *_: x.reshape(call.shape)
+    ),
     "expand expand_as broadcast_to": lambda call, x, *_: x.broadcast(call.shape),
     "broadcast_tensors": lambda call, values: [x.broadcast(call.shape) for x in values],
     "permute": lambda call, x, order: x.permute(order),
     "t numpy_T": lambda call, x: x.permute(range(x.rank)[::-1]),
-    "narrow.default": lambda call, x, axis, start, length: (
-        x.slice(axis, _position(start, x.shape[axis]), as_size(length))
-    ),
     "unbind": lambda call, x, axis: [_select(call, x, axis, i) for i in range(x.shape[axis])],
     "triu": _zero_unless(Value.__ge__),
     "tril": _zero_unless(Value.__le__),

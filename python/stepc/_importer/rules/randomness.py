@@ -1,0 +1,72 @@
+"""Dropout and random draws. They follow the step's seed, not PyTorch's generator."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from ..._graph import STEADY_DRAW, Operand, Value
+from ..._sizes import Size
+from ..table import Call, add_rules, rule
+from .activations import leaky
+from .ordering import sorting_order
+
+
+def dropped(x: Value, rate: float, shape: Sequence[Size] | None = None) -> Value:
+    if rate == 0:
+        return x
+    return x * (x.graph.mask(shape or x.shape, 1 - rate) * (1 / (1 - rate) if rate < 1 else 0))
+
+
+@rule("feature_dropout")
+def _feature_dropout(call: Call, x: Value, rate: float, training: bool) -> Value:
+    return dropped(x, rate * training, [*x.shape[:2], *[1] * (x.rank - 2)])
+
+
+@rule("bernoulli")
+def _bernoulli(call: Call, x: Value, probability: Operand | None = None) -> Value:
+    return call.graph.mask(x.shape, x if probability is None else probability)
+
+
+def _uniform(call: Call, low: Operand, high: Operand) -> Value:
+    return call.graph.uniform(call.shape) * (call.graph.lift(high) - low) + low
+
+
+def _normal(call: Call, mean: Operand, deviation: Operand, *_: Any) -> Value:
+    """As in PyTorch, the mean and the deviation get no gradient."""
+    return (call.graph.normal(call.shape) * deviation + mean).detach()
+
+
+def _integers(call: Call, *bounds: Operand) -> Value:
+    low, high = (call.graph.lift(x).cast(torch.int64) for x in (0, *bounds)[-2:])
+    share = call.graph.uniform(call.shape).cast(torch.float64)
+    # One draw has 24 bits, which would favour some of many integers.
+    share += (call.graph.uniform(call.shape).cast(torch.float64) - STEADY_DRAW) * 2**-24
+    offset = (share - share.apply("floor")) * (high - low).cast(torch.float64)
+    return low + offset.cast(torch.int64)
+
+
+@rule("rrelu")
+def _randomly_leaky(
+    call: Call, x: Value, low: float, high: float, training: bool, *_: Any
+) -> Value:
+    return leaky(x, _uniform(call, low, high) if training else (low + high) / 2)
+
+
+# fmt: off
+add_rules({
+    "dropout": lambda call, x, rate, training: dropped(x, rate * training),
+    "rand rand_like": lambda call, *_: call.graph.uniform(call.shape),
+    "randn randn_like": lambda call, *_: call.graph.normal(call.shape),
+    "uniform": lambda call, x, low, high: _uniform(call, low, high),
+    "normal": _normal,
+    "normal_": lambda call, x, mean, deviation: _normal(call, mean, deviation),
+    "exponential": lambda call, x, rate: (
+        # A draw of exactly 0 would make Gumbel noise infinite.
+        -(-call.graph.uniform(x.shape).maximum(2**-25)).apply("log1p") / rate
+    ),
+    "randint": lambda call, *arguments: _integers(call, *arguments[:-1]),
+    "randint_like": lambda call, x, *bounds: _integers(call, *bounds),
+    "randperm": lambda call, _: sorting_order(call.graph.uniform(call.shape), 0, descending=False),
+})
+# fmt: on
