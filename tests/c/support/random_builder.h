@@ -1,4 +1,4 @@
-/* What random_graph.c and random_moves.c share while a graph grows. */
+/* What random_graph.c and the moves share while a graph grows. */
 #ifndef STEPC_TESTS_SUPPORT_RANDOM_BUILDER_H
 #define STEPC_TESTS_SUPPORT_RANDOM_BUILDER_H
 
@@ -23,10 +23,26 @@ int64_t draw_size(builder *b); /* Small, or near the width of a vector. */
 
 bool is_fixed(stepc_shape shape);
 
+static inline stepc_dim fixed(int64_t size)
+{
+    return (stepc_dim){.coefficient = size};
+}
+
 /* Uniform between -1 and 1, or -scale and scale. A leaf is a parameter if its shape allows. */
 stepc_value *new_input(builder *b, stepc_shape shape);
 stepc_value *new_variable(builder *b, stepc_role role, stepc_shape shape, double scale);
 stepc_value *new_leaf(builder *b, stepc_shape shape, double scale);
+
+/* A value that broadcasts to `shape`: often an earlier one, which makes the graph share work. */
+stepc_value *draw_partner(builder *b, stepc_shape shape);
+
+/* `length` elements, or batches, from anywhere along `axis`. */
+stepc_value *draw_slice(builder *b, stepc_value *x, int axis, int64_t length);
+
+/* A move gets x and its shape, and returns NULL if it does not apply to them. */
+typedef stepc_value *random_move(builder *b, stepc_value *x, stepc_shape shape);
+random_move move_slice, move_roll, move_concat, move_pad, move_rolled_mask, move_gather,
+    move_scatter_add, move_queue;
 
 /* Offers a value to later moves. */
 void add_value(builder *b, stepc_value *value);

@@ -20,11 +20,6 @@ enum {
 typedef stepc_value *unary_op(stepc_graph *, stepc_value *);
 typedef stepc_value *binary_op(stepc_graph *, stepc_value *, stepc_value *);
 
-static stepc_dim fixed(int64_t size)
-{
-    return (stepc_dim){.coefficient = size};
-}
-
 static stepc_value *with_noise(builder *b, stepc_value *x)
 {
     return stepc_add(b->g, x, new_input(b, stepc_shape_of(x)));
@@ -68,8 +63,7 @@ static bool stretches_to(stepc_shape from, stepc_shape to)
     return from.rank <= to.rank;
 }
 
-/* A value that broadcasts to `shape`: often an earlier one, which makes the graph share work. */
-static stepc_value *draw_partner(builder *b, stepc_shape shape)
+stepc_value *draw_partner(builder *b, stepc_shape shape)
 {
     for (int attempt = 0; attempt < 4; attempt++) {
         int index = below(b, b->value_count);
@@ -81,10 +75,13 @@ static stepc_value *draw_partner(builder *b, stepc_shape shape)
     for (int axis = 0; axis < shape.rank; axis++)
         if (one_in(b, 2) || !stepc_dim_is_fixed(shape.dims[axis]))
             shape.dims[axis] = fixed(1);
-    return new_leaf(b, shape, 1);
+    if (!one_in(b, 4))
+        return new_leaf(b, shape, 1);
+    int axis = below(b, shape.rank);
+    int64_t length = shape.dims[axis].coefficient;
+    shape.dims[axis].coefficient += 1 + below(b, length);
+    return draw_slice(b, new_leaf(b, shape, 1), axis, length);
 }
-
-/* Each move gets x and its shape, and returns NULL if it does not apply to them. */
 
 static stepc_value *move_unary(builder *b, stepc_value *x, stepc_shape shape)
 {
@@ -258,6 +255,27 @@ static stepc_value *move_conv(builder *b, stepc_value *x, stepc_shape shape)
     return stepc_conv2d(b->g, x, new_leaf(b, weight, scale), options);
 }
 
+static stepc_value *move_conv_transpose(builder *b, stepc_value *x, stepc_shape shape)
+{
+    if (!is_image(shape))
+        return NULL;
+    int64_t channels = shape.dims[1].coefficient, taps[2], extra[2];
+    stepc_conv_options options = {.groups = one_in(b, 2) ? 1 : channels};
+    for (int i = 0; i < 2; i++) {
+        taps[i] = 1 + below(b, 3);
+        options.stride[i] = 1 + below(b, 2);
+        options.dilation[i] = 1 + one_in(b, 4);
+        options.padding[i] = below(b, (taps[i] + 1) / 2);
+        extra[i] = below(b, 3);
+        NOTE(b, " stride %" PRId64 " dilation %" PRId64, options.stride[i], options.dilation[i]);
+    }
+    int64_t filters = options.groups == 1 ? draw_size(b) : 1 + below(b, 2);
+    int64_t depth = channels / options.groups;
+    double scale = sqrt(3 / (double)(depth * taps[0] * taps[1]));
+    stepc_value *weight = new_leaf(b, STEPC_SHAPE(channels, filters, taps[0], taps[1]), scale);
+    return stepc_conv_transpose2d(b->g, x, weight, options, extra[0], extra[1]);
+}
+
 static stepc_pooling_options draw_pooling(builder *b)
 {
     stepc_pooling_options options = {.ceil_mode = one_in(b, 2)};
@@ -278,7 +296,12 @@ static stepc_value *move_avg_pool(builder *b, stepc_value *x, stepc_shape shape)
 
 static stepc_value *move_max_pool(builder *b, stepc_value *x, stepc_shape shape)
 {
-    return is_image(shape) ? stepc_max_pool2d(b->g, with_noise(b, x), draw_pooling(b)) : NULL;
+    if (!is_image(shape))
+        return NULL;
+    stepc_pooling_options options = draw_pooling(b);
+    for (int i = 0; i < 2; i++)
+        options.dilation[i] = shape.dims[2 + i].coefficient >= 4 ? 1 + below(b, 2) : 1;
+    return stepc_max_pool2d(b->g, with_noise(b, x), options);
 }
 
 /* Two buffers whose new values read each other's old ones, one of them out of place. */
@@ -302,18 +325,34 @@ static stepc_value *move_assign(builder *b, stepc_value *x, stepc_shape shape)
 
 static const struct {
     const char *name;
-    stepc_value *(*apply)(builder *b, stepc_value *x, stepc_shape shape);
+    random_move *apply;
     int tenths; /* The chance that it is kept once drawn. */
     bool smooth;
 } moves[] = {
-    {"unary", move_unary, 6, true},         {"binary", move_binary, 10, true},
-    {"kink", move_kink, 4, false},          {"permute", move_permute, 4, true},
-    {"reshape", move_reshape, 4, true},     {"broadcast", move_broadcast, 1, true},
-    {"reduce", move_reduce, 3, true},       {"max", move_max, 1, false},
-    {"normalize", move_normalize, 4, true}, {"softmax", move_softmax, 2, true},
-    {"matmul", move_matmul, 4, true},       {"conv", move_conv, 10, true},
-    {"avg_pool", move_avg_pool, 2, true},   {"max_pool", move_max_pool, 2, false},
+    {"unary", move_unary, 6, true},
+    {"binary", move_binary, 10, true},
+    {"kink", move_kink, 4, false},
+    {"permute", move_permute, 4, true},
+    {"reshape", move_reshape, 4, true},
+    {"broadcast", move_broadcast, 1, true},
+    {"reduce", move_reduce, 3, true},
+    {"max", move_max, 1, false},
+    {"normalize", move_normalize, 4, true},
+    {"softmax", move_softmax, 2, true},
+    {"matmul", move_matmul, 4, true},
+    {"conv", move_conv, 10, true},
+    {"avg_pool", move_avg_pool, 2, true},
+    {"max_pool", move_max_pool, 2, false},
     {"assign", move_assign, 2, true},
+    {"conv_transpose", move_conv_transpose, 2, true},
+    {"slice", move_slice, 4, true},
+    {"roll", move_roll, 2, true},
+    {"concat", move_concat, 5, true},
+    {"pad", move_pad, 1, true},
+    {"rolled_mask", move_rolled_mask, 1, true},
+    {"gather", move_gather, 2, true},
+    {"scatter_add", move_scatter_add, 1, true},
+    {"queue", move_queue, 1, true},
 };
 
 void try_move(builder *b, bool smooth)
