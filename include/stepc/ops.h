@@ -84,7 +84,7 @@ stepc_value *stepc_slice(stepc_graph *g, stepc_value *x, int axis, stepc_dim sta
 /* The other axes must agree. Sizes that depend on the batch join only with their like. */
 stepc_value *stepc_concat(stepc_graph *g, stepc_value *const *values, size_t count, int axis);
 
-/* Puts `before` and `after` copies of `value` around x along `axis`. */
+/* Puts `before` and `after` copies of `value` around x along `axis`, whose size is fixed. */
 stepc_value *stepc_pad(stepc_graph *g, stepc_value *x, int axis, int64_t before, int64_t after,
                        double value);
 

@@ -58,7 +58,7 @@ stepc_status stepc_state_bind(stepc_state *state, const char *name, void *data,
                               const int64_t *strides, stepc_error *err);
 
 /* The same for a variable that the state may lack, which then never gets memory of its own.
- * `tensor->count` is not read. */
+ * Compiling never changes its value. `tensor->strides` must be set; `tensor->count` is not read. */
 stepc_status stepc_state_attach(stepc_state *state, const stepc_tensor *tensor, stepc_error *err);
 
 STEPC_END_API

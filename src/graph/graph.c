@@ -1,8 +1,15 @@
 /* A graph's life, its first error, its scopes and the checks on what builders are given. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/text.h"
 #include "graph/node.h"
+
+/* Every inner scope and variable copies its scope's name, so memory would grow with the square of
+ * the number of calls. */
+enum {
+    LONGEST_SCOPED_NAME = 4096
+};
 
 stepc_graph *stepc_graph_create(void)
 {
@@ -67,6 +74,12 @@ const char *stepc_scoped_name(stepc_graph *g, const char *name)
     if (!stepc_graph_ok(g))
         return NULL;
     const char *scope = g->scope.path;
+    if (strlen(scope) + strlen(name) > LONGEST_SCOPED_NAME) {
+        g->scope.path = ""; /* It would fill the message. */
+        stepc_graph_fail(g, STEPC_ERR_INPUT, "the name '%.60s...' is longer than %d bytes",
+                         *scope ? scope : name, LONGEST_SCOPED_NAME);
+        return NULL;
+    }
     return adopt(g, stepc_format("%s%s%s", scope, *scope && *name ? "." : "", name));
 }
 

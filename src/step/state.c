@@ -20,8 +20,9 @@ enum {
 
 typedef struct variable {
     stepc_tensor tensor;
-    void *own_memory;      /* NULL once the caller has bound its own. */
-    double declared_value; /* NaN if the caller attached it, and so set its value. */
+    void *own_memory; /* NULL once the caller has bound its own. */
+    double declared_value;
+    bool is_attached; /* The caller sets its value, whatever a graph declares. */
     struct variable *next_in_bucket;
 } variable;
 
@@ -219,7 +220,7 @@ static stepc_status check_declarations(const stepc_state *state, const stepc_gra
 static void redeclare(variable *entry, stepc_init init)
 {
     if (entry->tensor.role != STEPC_ROLE_HYPERPARAMETER || init.kind != STEPC_INIT_CONSTANT ||
-        init.scale == entry->declared_value || isnan(entry->declared_value))
+        init.scale == entry->declared_value || entry->is_attached)
         return;
     entry->declared_value = init.scale;
     stepc_initialise(&entry->tensor, init, 0);
@@ -363,7 +364,7 @@ stepc_status stepc_state_bind(stepc_state *state, const char *name, void *data,
 static bool is_possible(const stepc_tensor *tensor)
 {
     if (!tensor || !tensor->name || (unsigned)tensor->dtype > STEPC_BOOL ||
-        (unsigned)tensor->rank > STEPC_MAX_RANK)
+        (unsigned)tensor->rank > STEPC_MAX_RANK || !stepc_is_role(tensor->role))
         return false;
     for (int axis = 0; axis < tensor->rank; axis++)
         if (tensor->sizes[axis] < 1)
@@ -375,17 +376,21 @@ static bool is_possible(const stepc_tensor *tensor)
 stepc_status stepc_state_attach(stepc_state *state, const stepc_tensor *tensor, stepc_error *err)
 {
     if (!state || !is_possible(tensor))
-        return stepc_fail(err, STEPC_ERR_INPUT,
-                          "attaching needs a state and a tensor with a name, a type and at most %d "
-                          "sizes above 0",
-                          STEPC_MAX_RANK);
+        return stepc_fail(
+            err, STEPC_ERR_INPUT,
+            "attaching needs a state and a tensor with a name, one role, a type and at most %d "
+            "sizes above 0",
+            STEPC_MAX_RANK);
     const stepc_tensor *held = stepc_state_find(state, tensor->name);
     if (held && (held->dtype != tensor->dtype || held->rank != tensor->rank ||
                  memcmp(held->sizes, tensor->sizes, (size_t)held->rank * sizeof(int64_t)) != 0))
         return stepc_fail(err, STEPC_ERR_SHAPE,
                           "variable '%s' has another type or shape in the state", tensor->name);
-    if (held)
-        return stepc_state_bind(state, tensor->name, tensor->data, tensor->strides, err);
+    if (held) {
+        STEPC_TRY(stepc_state_bind(state, tensor->name, tensor->data, tensor->strides, err));
+        find(state, tensor->name)->is_attached = true;
+        return STEPC_OK;
+    }
 
     stepc_tensor own = *tensor;
     STEPC_TRY(point_at(&own, tensor->data, tensor->strides, err));
@@ -393,7 +398,7 @@ stepc_status stepc_state_attach(stepc_state *state, const stepc_tensor *tensor, 
     variable *entry = STEPC_NEW(&state->region, variable, 1);
     if (!own.name || !entry || !make_room(state))
         return stepc_fail(err, STEPC_ERR_MEMORY, "out of memory for variable '%s'", tensor->name);
-    *entry = (variable){.tensor = own, .declared_value = NAN};
+    *entry = (variable){.tensor = own, .is_attached = true};
     append(state, entry);
     return STEPC_OK;
 }

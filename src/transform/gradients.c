@@ -136,6 +136,8 @@ stepc_status stepc_find_reached(const stepc_graph *graph, const stepc_value *los
                                 stepc_error *err)
 {
     STEPC_TRY(stepc_graph_status(graph, err));
+    if (count > 0 && (!values || !reached))
+        return stepc_fail(err, STEPC_ERR_INPUT, "the list of values or of answers is NULL");
     for (size_t i = 0; i <= count; i++) {
         const stepc_value *value = i < count ? values[i] : loss;
         if (!value || value->node->graph != graph)
@@ -144,7 +146,7 @@ stepc_status stepc_find_reached(const stepc_graph *graph, const stepc_value *los
     bool *has_gradient = calloc(graph->value_count, sizeof *has_gradient);
     if (!has_gradient)
         return stepc_fail(err, STEPC_ERR_MEMORY, "out of memory following the gradients");
-    has_gradient[loss->id] = true;
+    has_gradient[loss->id] = stepc_is_float(loss->dtype);
     for (const stepc_node *node = graph->last; node; node = node->previous) {
         bool passes = false;
         for (int i = 0; i < node->result_count; i++)

@@ -6,7 +6,8 @@
 #include "stepc/step.h"
 
 /* Appends the gradient of the scalar `loss` for every parameter, and lists the parameters in the
- * graph's memory. Fails the graph, naming them, if the loss does not reach some. */
+ * graph's memory. Those that the loss does not reach are left out with `allow_unused`, and else
+ * fail the graph by name. */
 const stepc_trainable *stepc_add_gradients(stepc_graph *g, stepc_value *loss, bool allow_unused,
                                            size_t *count);
 

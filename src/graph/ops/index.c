@@ -45,8 +45,7 @@ static stepc_value *apply(stepc_graph *g, const stepc_op *op, stepc_value *value
                        &(stepc_attributes){.shape = result, .dtype = stepc_dtype_of(values)});
 }
 
-/* ---- gather(table, positions) and scatter_add(values, positions), each the other's gradient ----
- */
+/* ---- gather(table, positions) and its gradient, scatter_add(values, positions) ---- */
 
 STEPC_GRADIENT_RULE(gather_gradient)
 {
@@ -89,11 +88,16 @@ static stepc_shape folded_around(const stepc_shape *shape, int axis)
 static stepc_value *checked_positions(stepc_graph *g, const char *name, const stepc_value *x,
                                       int axis, stepc_value *positions, stepc_dim length)
 {
-    if (!stepc_accepts(g, positions))
+    if (!stepc_accepts(g, positions) || !stepc_accepts_shape(g, &(stepc_shape){1, {length}}))
         return NULL;
-    if (positions->dtype != STEPC_I64 || positions->shape.rank != x->shape.rank)
+    stepc_shape shape = x->shape, both;
+    shape.dims[axis] = positions->shape.dims[axis];
+    if (positions->dtype != STEPC_I64 || positions->shape.rank != shape.rank ||
+        !stepc_shape_broadcast(&positions->shape, &shape, &both) ||
+        !stepc_shape_equal(&both, &shape))
         return stepc_graph_fail(
-            g, STEPC_ERR_SHAPE, "%s: the indices are %s %s, but must be int64 with the axes of %s",
+            g, STEPC_ERR_SHAPE,
+            "%s: the indices are %s %s, but must be int64 and stretch over the other axes of %s",
             name, stepc_dtype_name(positions->dtype), stepc_describe_shape(&positions->shape).text,
             stepc_describe_shape(&x->shape).text);
     char message[80] = "an index is out of range";
@@ -104,8 +108,6 @@ static stepc_value *checked_positions(stepc_graph *g, const char *name, const st
     stepc_value *below_length = stepc_less(g, positions, stepc_size(g, length));
     stepc_check(g, stepc_logical_and(g, from_zero, below_length), positions, STEPC_ERR_INPUT,
                 message);
-    stepc_shape shape = x->shape;
-    shape.dims[axis] = positions->shape.dims[axis];
     return stepc_broadcast(g, positions, shape);
 }
 

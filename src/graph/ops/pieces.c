@@ -193,5 +193,8 @@ stepc_value *stepc_pad(stepc_graph *g, stepc_value *x, int axis, int64_t before,
         return stepc_graph_fail(g, STEPC_ERR_SHAPE,
                                 "pad: %" PRId64 " and %" PRId64 " must not be negative", before,
                                 after);
+    if ((before || after) && !stepc_dim_is_fixed(x->shape.dims[axis]))
+        return stepc_graph_fail(g, STEPC_ERR_SHAPE, "pad: axis %d of %s depends on the batch", axis,
+                                stepc_describe_shape(&x->shape).text);
     return pad(g, x, axis, stepc_fixed(before), stepc_fixed(after), value);
 }

@@ -39,11 +39,17 @@ static stepc_value *declare(stepc_graph *g, const stepc_attributes *attr)
     return stepc_apply(g, &stepc_op_variable, NULL, attr);
 }
 
+bool stepc_is_role(stepc_role role)
+{
+    return role == STEPC_ROLE_PARAMETER || role == STEPC_ROLE_BUFFER ||
+           role == STEPC_ROLE_PROGRESS || role == STEPC_ROLE_HYPERPARAMETER ||
+           role == STEPC_ROLE_CONSTANT;
+}
+
 static const char *variable_fault(stepc_role role, stepc_dtype dtype, const stepc_shape *shape,
                                   stepc_init init)
 {
-    if (role != STEPC_ROLE_PARAMETER && role != STEPC_ROLE_BUFFER && role != STEPC_ROLE_PROGRESS &&
-        role != STEPC_ROLE_HYPERPARAMETER && role != STEPC_ROLE_CONSTANT)
+    if (!stepc_is_role(role))
         return "needs exactly one role";
     if (!stepc_dim_is_fixed(stepc_shape_elements(shape)))
         return "has a shape that depends on the batch";

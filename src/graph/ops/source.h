@@ -10,4 +10,7 @@
 /* An int64 scalar of role PROGRESS whose name ignores the current scope. */
 stepc_value *stepc_global_counter(stepc_graph *g, const char *name);
 
+/* Exactly one. */
+bool stepc_is_role(stepc_role role);
+
 #endif

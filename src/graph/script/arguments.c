@@ -148,3 +148,23 @@ bool stepc_read_argument(stepc_script *script, char letter, const json_t *json,
         return false;
     }
 }
+
+const char *stepc_describe_argument(char letter)
+{
+    static const char *const descriptions[] = {
+        ['v'] = "the number of an earlier call that has a result",
+        ['V'] = "a list of the numbers of earlier calls that have results",
+        ['n'] = "a number, \"inf\", \"-inf\" or \"nan\"",
+        ['i'] = "an integer",
+        ['p'] = "a list of two integers",
+        ['b'] = "true or false",
+        ['s'] = "a string",
+        ['a'] = "an axis",
+        ['A'] = "a list of a tensor's axes",
+        ['d'] = "a size or [coefficient, power of the batch]",
+        ['D'] = "a list of sizes, each an integer or [coefficient, power of the batch]",
+        ['t'] = "float32, float64, int64 or bool",
+        ['r'] = "parameter, buffer, progress, hyperparameter or constant",
+    };
+    return descriptions[(unsigned char)letter];
+}

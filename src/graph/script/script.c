@@ -48,8 +48,9 @@ static stepc_value *build(stepc_script *script, const json_t *call)
     stepc_script_argument a[STEPC_MOST_ARGUMENTS] = {0};
     for (size_t i = 0; i < count; i++)
         if (!stepc_read_argument(script, builder->signature[i], json_array_get(call, i + 1), &a[i]))
-            return stepc_graph_fail(g, STEPC_ERR_INPUT, "call %zu: argument %zu of %s is not valid",
-                                    number, i + 1, name);
+            return stepc_graph_fail(
+                g, STEPC_ERR_INPUT, "call %zu: argument %zu of %s is not valid: it must be %s",
+                number, i + 1, name, stepc_describe_argument(builder->signature[i]));
     if (builder->unary)
         return builder->unary(g, a[0].value);
     if (builder->binary)

@@ -53,6 +53,9 @@ const stepc_named_builder *stepc_find_builder(const char *name);
 bool stepc_read_argument(stepc_script *script, char letter, const json_t *json,
                          stepc_script_argument *argument);
 
+/* What a letter of a signature stands for, to follow "it must be". */
+const char *stepc_describe_argument(char letter);
+
 /* stepc_script_call for a call that is parsed already. */
 stepc_value *stepc_script_apply(stepc_script *script, const json_t *call);
 
