@@ -2,6 +2,7 @@
 
 import functools
 import re
+from ctypes import c_char_p, c_void_p
 from math import inf, nan
 
 import numpy as np
@@ -11,7 +12,7 @@ from accuracy import assert_close
 from binding import Graph, State, Step
 from build_folder import REPOSITORY
 from c_api import BATCH as B
-from c_api import ConvOptions, PoolingOptions
+from c_api import ConvOptions, PoolingOptions, StepcError, function
 from op_harness import (
     Case,
     Suite,
@@ -442,6 +443,10 @@ def test_cpu_keeps_all_bits_of_integers():
     np.testing.assert_array_equal(outputs[case.name], samples[case].value, strict=True)
 
 
+def declared_builders():
+    return set(re.findall(r"\bstepc_(\w+)\(", (REPOSITORY / "include/stepc/ops.h").read_text()))
+
+
 def test_every_builder_has_a_case():
     class Recorder:
         def __getattr__(self, name):
@@ -452,8 +457,18 @@ def test_every_builder_has_a_case():
     for cases in GROUPS.values():
         for case in cases:
             case.apply(Recorder(), case.operands)
-    header = (REPOSITORY / "include/stepc/ops.h").read_text()
-    assert set(re.findall(r"\bstepc_(\w+)\(", header)) == used
+    assert declared_builders() == used
+
+
+def test_every_builder_can_be_called_by_name():
+    names = declared_builders() - {"all_axes", "mean_and_variance"}
+    for name in names | {"moments_mean", "moments_variance"}:
+        graph = Graph()
+        script = function("script_create", c_void_p, c_void_p)(graph)
+        function("script_call", c_void_p, c_void_p, c_char_p)(script, f'["{name}"]')
+        function("script_free", None, c_void_p)(script)
+        with pytest.raises(StepcError, match=rf"{name} takes \d arguments, not 0"):
+            graph.raise_error()
 
 
 def draws(device, seed, batch, steps=2):
