@@ -1,5 +1,6 @@
 /* Builds both graphs of a file once, to check that they belong together and to describe them. */
 #include <inttypes.h>
+#include <string.h>
 
 #include "formats/graph_file.h"
 #include "graph/op.h"
@@ -11,11 +12,18 @@ typedef struct {
     size_t input_count;
 } built_graph;
 
+/* Random draws declare their own counters, which belong to the state and not to the model. */
+static bool is_random_counter(const stepc_attributes *attr)
+{
+    static const char prefix[] = "stepc.random.";
+    return attr->integer == STEPC_ROLE_PROGRESS && strncmp(attr->text, prefix, strlen(prefix)) == 0;
+}
+
 static void declare_variables(stepc_graph *variables, const stepc_graph *g)
 {
     for (const stepc_node *node = g->first; node; node = node->next) {
         const stepc_attributes *attr = &node->attr;
-        if (node->op != &stepc_op_variable)
+        if (node->op != &stepc_op_variable || is_random_counter(attr))
             continue;
         if (!(attr->integer & (STEPC_ROLES_MODEL | STEPC_ROLE_CONSTANT)))
             stepc_graph_fail(variables, STEPC_ERR_INPUT,

@@ -209,6 +209,18 @@ def test_the_batch_sizes_of_another_branch_are_never_run(folder, tmp_path):
     assert "above a batch of 20" in cli.run("bench", batch_size=21, **flags).stderr
 
 
+def test_dropout_follows_the_seed_and_only_in_training(folder, tmp_path):
+    model, file, run = flat().insert(1, nn.Dropout()), tmp_path / "model.stepc", tmp_path / "run"
+    stepc.save(model, file, IMAGE, preprocessing=PLAIN)
+    first, again, other = (
+        train(folder, file, run, lr=0, seed=seed, overwrite=True)["train_loss"]
+        for seed in (1, 1, 2)
+    )
+    assert first == again != pytest.approx(other, rel=1e-4)
+    paths, images, _ = samples(folder)
+    expect_predictions(run, paths, model.eval()(images).softmax(1), device="reference")
+
+
 def test_spare_outputs_need_num_classes(folder, tmp_path):
     train(folder, folder / "five.stepc", tmp_path, num_classes=5)
     assert cli.config(tmp_path)["classes"] == ["a", "b", "c", "3", "4"]
