@@ -34,7 +34,7 @@ static stepc_status read_graph_classes(const stepc_config *config, stepc_names *
     const stepc_graph_description *graph = config->graph.description;
     if (!graph->classes && !graph->has_weights && config->classes.count == config->graph.classes)
         return stepc_names_assign(names, &config->classes, err);
-    for (size_t i = 0; i < graph->class_count; i++)
+    for (size_t i = 0; graph->classes && i < graph->class_count; i++)
         STEPC_TRY(stepc_names_add(names, err, "%s", graph->classes[i]));
     return STEPC_OK;
 }
