@@ -7,9 +7,7 @@
 #include "stepc/nn.h"
 
 enum {
-    MOST_CALLS = 1000000,
-    /* Each scope copies the path of those around it, so nesting costs its square. */
-    LONGEST_SCOPE = 4096
+    MOST_CALLS = 1000000
 };
 
 typedef struct {
@@ -52,8 +50,8 @@ static void make_calls(replay *r)
     if (count > MOST_CALLS)
         stepc_graph_fail(r->g, STEPC_ERR_INPUT, "it has %zu calls; the limit is %d", count,
                          MOST_CALLS);
-    stepc_scope outside = r->g->scope, top = {.path = ""};
-    r->g->scope = top;
+    stepc_scope outside = r->g->scope;
+    r->g->scope = (stepc_scope){.path = ""};
     for (size_t i = 0; i < count && stepc_graph_ok(r->g); i++) {
         const json_t *call = json_array_get(calls, i);
         stepc_value *given = is_input_call(call) ? take_given_input(r) : NULL;
@@ -61,11 +59,6 @@ static void make_calls(replay *r)
             stepc_script_add(r->script, given);
         else
             stepc_script_apply(r->script, call);
-        if (strlen(r->g->scope.path) > LONGEST_SCOPE) {
-            r->g->scope = top;
-            stepc_graph_fail(r->g, STEPC_ERR_INPUT, "call %zu: a scope has more than %d bytes", i,
-                             LONGEST_SCOPE);
-        }
     }
     r->g->scope = outside;
 }

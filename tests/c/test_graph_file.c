@@ -175,19 +175,6 @@ static void test_graphs_that_do_not_hold_together_are_refused(void **context)
     }
 }
 
-static void test_scopes_cannot_nest_without_end(void **context)
-{
-    rig *r = *context;
-    stepc_text calls = {0};
-    for (int i = 0; i < 3000; i++)
-        stepc_text_add(&calls, "['push_scope','a'],");
-    stepc_text_add(&calls, "['sum'");
-    stepc_graph_file *file;
-    expect_error(parse(r, "['sum'", stepc_text_string(&calls), &file), &r->err, STEPC_ERR_INPUT,
-                 "a scope has more than 4096 bytes");
-    stepc_text_free(&calls);
-}
-
 static stepc_status open_bytes(rig *r, const char *bytes, size_t size)
 {
     FILE *stream = fopen(path, "wb");
@@ -250,7 +237,6 @@ int main(void)
         RIG_TEST(test_the_caller_may_give_the_inputs),
         RIG_TEST(test_weights_may_lie_apart_under_either_name),
         RIG_TEST(test_graphs_that_do_not_hold_together_are_refused),
-        RIG_TEST(test_scopes_cannot_nest_without_end),
         RIG_TEST(test_every_cut_and_every_change_to_the_graphs_is_noticed),
         RIG_TEST(test_other_versions_and_plain_weights_are_named),
     };
