@@ -14,6 +14,7 @@ from . import _native as native
 from ._batch import Batch
 from ._capture import Captured
 from ._graph import DTYPES, Value, stored_dtype
+from ._inventory import Memory, memory_of
 from ._sizes import shape_at
 from .errors import UnsupportedError
 
@@ -54,16 +55,12 @@ class Program:
         tensors: Mapping[str, Tensor],
         written: Collection[str],
     ) -> None:
-        self.captured = captured
-        _check_written({name: tensors[name] for name in written})
-        self._copied = {
-            name
-            for name, tensor in tensors.items()
-            if stored_dtype(tensor.dtype) != tensor.dtype or not _is_dense(tensor)
-        }
+        self.captured, self._written = captured, written
         self._state = native.Handle(native.state_create(0), native.state_free)
-        self._addresses: dict[str, int] = {}
-        held = self._attach(tensors)
+        self._bound: dict[str, Memory] = {}
+        self._copies: list[tuple[Tensor, Tensor]] = []
+        self._symbol = 1
+        self.bind(tensors)
         graph = captured.imported.graph
         options = native.StepOptions(device=machine.device.encode(), threads=machine.threads)
         if optimizer is not None and captured.loss is not None:
@@ -71,45 +68,54 @@ class Program:
             options.allow_unused = True  # The caller has dealt with those.
         address = ctypes.c_void_p()
         native.compile_step(graph.handle, self._state, options, address)
-        del held
         self._step = native.Handle(address.value, native.step_free, borrowed=self._state)
         self.report: native.Report = native.step_report(self._step).contents
 
-    def _attach(self, tensors: Mapping[str, Tensor]) -> list[Tensor]:
-        """Returns the copies that must outlive the run."""
-        copies = []
-        for name, tensor in tensors.items():
-            if name in self._copied:
-                copies.append(tensor.detach().to(stored_dtype(tensor.dtype)).contiguous())
-            held = copies[-1] if name in self._copied else tensor
-            if self._addresses.get(name) != held.data_ptr():
-                described = native.Tensor(
-                    name=name.encode(),
-                    role=native.ROLES["buffer"],
-                    dtype=DTYPES.index(held.dtype),
-                    rank=held.ndim,
-                    sizes=tuple(held.shape),
-                    strides=held.stride(),
-                    data=held.data_ptr(),
-                )
-                native.state_attach(self._state, described)
-                self._addresses[name] = held.data_ptr()
-        return copies
+    def bind(self, tensors: Mapping[str, Tensor]) -> None:
+        """The caller keeps the tensors alive, and binds again when one has moved."""
+        moved = {name: x for name, x in tensors.items() if self._bound.get(name) != memory_of(x)}
+        if not moved.keys().isdisjoint(self._written):
+            _check_written({name: tensors[name] for name in self._written})
+        self._copies = []
+        for name, tensor in moved.items():
+            self._bound.pop(name, None)
+            dtype = stored_dtype(tensor.dtype)
+            if dtype == tensor.dtype and _is_dense(tensor):
+                self._attach(name, tensor)
+                self._bound[name] = memory_of(tensor)
+                continue
+            with torch.inference_mode(False):
+                copy = torch.empty(tensor.shape, dtype=dtype, device="cpu")
+            self._copies.append((copy, tensor))
+            self._attach(name, copy)
 
-    def run(self, batch: Batch, tensors: Mapping[str, Tensor]) -> None:
-        held = self._attach(tensors)
+    def _attach(self, name: str, tensor: Tensor) -> None:
+        described = native.Tensor(
+            name=name.encode(),
+            role=native.ROLES["buffer"],
+            dtype=DTYPES.index(tensor.dtype),
+            rank=tensor.ndim,
+            sizes=tuple(tensor.shape),
+            strides=tensor.stride(),
+            data=tensor.data_ptr(),
+        )
+        native.state_attach(self._state, described)
+
+    def run(self, batch: Batch) -> None:
+        for copy, original in self._copies:
+            copy.copy_(original.detach())
         inputs = [batch.tensor(index) for index in self.captured.imported.inputs]
-        pointers = (ctypes.c_void_p * len(inputs))(*(tensor.data_ptr() for tensor in inputs))
+        pointers = (ctypes.c_void_p * len(inputs))(*map(Tensor.data_ptr, inputs))
         self._symbol = self.captured.symbol_for(batch)
         native.step_run(self._step, self._symbol, pointers, len(inputs))
-        del held
 
     def read(self, output: str, like: Value) -> Tensor:
         """A copy of an output of the last run."""
         tensor = torch.empty(shape_at(like.shape, self._symbol), dtype=like.dtype, device="cpu")
         source = native.step_output(self._step, output.encode())
         ctypes.memmove(tensor.data_ptr(), source, tensor.nbytes)
-        return tensor.to(self.captured.imported.result_dtypes.get(like, like.dtype))
+        dtype = self.captured.imported.result_dtypes.get(like, like.dtype)
+        return tensor if dtype == like.dtype else tensor.to(dtype)
 
     def read_loss(self) -> Tensor:
         assert self.captured.loss is not None

@@ -1,30 +1,31 @@
 """stepc.compile, and the step that it returns."""
 
 import threading
-import warnings
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.graph import increment_version
 from torch.optim import Optimizer
 
 from . import _native as native
 from ._batch import Batch
 from ._capture import Task, in_mode
-from ._inventory import Inventory
-from ._objective import Objective, is_keras_model
-from ._optimizers import Optimizers, as_native
+from ._objective import Objective
+from ._optimizers import Lease, Optimizers
 from ._program import Machine, Program
-from ._refusal import stack_level
-from ._variants import Variant, Variants
+from ._runner import CompileLog, Runner
+from ._tasks import Tasks
+from ._variants import Variants
 from ._verify import Verification, compare_with_eager
-from .errors import CompileWarning, InputError, MissingGradientError, UnsupportedError
+from .errors import InputError, UnsupportedError
 
 _SEED, _PASSES = "stepc.random.seed", "stepc.random.passes"
 _SEED_LIMIT = 1 << 53
 _STATE_FORMAT = 1
+_NO_LEASE = Lease()
 
 
 class Step:
@@ -44,16 +45,23 @@ class Step:
         """Whether the last call moved the weights."""
         self.grad_norm: Tensor | None = None
         """None, since gradients are not clipped."""
-        self._objective, self._optimizers, self._machine = objective, optimizers, machine
-        self._random = {_SEED: torch.tensor(seed % _SEED_LIMIT), _PASSES: torch.tensor(0)}
-        self._warned: set[str] = set()
+        self._model, self._optimizers = objective.model, optimizers
+        with torch.inference_mode(False):
+            self._random = {
+                _SEED: torch.tensor(seed % _SEED_LIMIT, device="cpu"),
+                _PASSES: torch.tensor(0, device="cpu"),
+            }
+        warned: set[str] = set()
+        self._tasks = Tasks(objective, optimizers, warned)
         self._variants = {
-            function: Variants(allow_unused, self._warned)
-            for function in ("loss", "loss without draws", "prediction")
+            function: Variants(allow_unused, warned)
+            for function in ("training", "training without draws", "evaluation", "prediction")
         }
-        self._latest: dict[str, Program] = {}  # By purpose. Only these hold working memory.
-        self._reasons: list[str] = []
-        self._compile_seconds = 0.0
+        self._log = CompileLog()
+        self._runners = {
+            purpose: Runner(purpose, machine, self._random, self._log)
+            for purpose in ("step", "predict", "gradients")
+        }
         self._steps = 0
         self._lock = threading.RLock()
 
@@ -61,54 +69,49 @@ class Step:
         """Runs the forward pass, the gradients and the update, and returns the loss."""
         with self._lock:
             self.updated = False
-            given = Batch.of(batch)
-            task = self._loss_task() if self._optimizers else self._task(self._objective.minimised)
-            variant = self._variants["loss"].find(task, given)
+            given, trains = Batch.of(batch), bool(self._optimizers)
+            task = self._tasks.training() if trains else self._tasks.evaluation()
+            variant = self._variants["training" if trains else "evaluation"].find(task, given)
             lease = self._optimizers.lease(task.inventory, variant.trained)
-            tensors = self._tensors_of(variant, task.inventory) | lease.tensors
-            written = [*variant.captured.imported.written, *variant.trained]
-            program = variant.programs.get(key := tuple(lease.groups))
-            if program is None:
-                groups = as_native(lease.groups)
-                optimizer = native.groups(groups) if self._optimizers else None
-                program = self._build("step", variant, key, optimizer, tensors, written)
-            self._make_latest("step", program)
-            steps_before = program.report.steps
+            program = self._runners["step"].ready(variant, task.inventory, lease)
+            runs_before, steps_after = program.report.steps, self._steps + trains
             try:
-                program.run(given, tensors)
-            finally:
-                # Ctrl-C takes effect when the run returns, and by then the step is complete.
-                if program.report.steps > steps_before:
-                    self._optimizers.commit(lease)
-                    self._steps += 1
-                    self.updated = bool(self._optimizers)
-                    torch.autograd.graph.increment_version([tensors[name] for name in written])
-            self.outputs = program.read_outputs()
+                program.run(given)
+                self._finish(program, lease, steps_after)
+            except BaseException:
+                # Ctrl-C takes effect after the run has returned, when the weights have moved.
+                if program.report.steps > runs_before:
+                    self._finish(program, lease, steps_after)
+                raise
             return program.read_loss()
+
+    def _finish(self, program: Program, lease: Lease, steps: int) -> None:
+        """May be interrupted and run again."""
+        self._optimizers.commit(lease)
+        self._steps, self.updated = steps, bool(self._optimizers)
+        increment_version(self._runners["step"].written)
+        self.outputs = program.read_outputs()
 
     def predict(self, *inputs: Any) -> Any:
         """The model's output in evaluation mode."""
-        with self._lock, in_mode(self._objective.model, training=False):
-            given, task = Batch.of(inputs), self._task(self._objective.predicted)
+        with self._lock, in_mode(self._model, training=False):
+            given, task = Batch.of(inputs), self._tasks.prediction()
             variant = self._variants["prediction"].find(task, given)
-            tensors = self._tensors_of(variant, task.inventory)
-            program = variant.programs.get("predict") or self._build(
-                "predict", variant, "predict", None, tensors, variant.captured.imported.written
-            )
-            self._make_latest("predict", program)
-            program.run(given, tensors)
+            program = self._runners["predict"].ready(variant, task.inventory, _NO_LEASE)
+            program.run(given)
+            increment_version(self._runners["predict"].written)
             return program.read_outputs()
 
     def gradients(self, *batch: Any) -> dict[str, Tensor]:
         """The gradient of each trained parameter, by name. Changes no state."""
         with self._lock:
-            return self._differentiate(self._loss_task(), Batch.of(batch))[1]
+            return self._differentiate(self._tasks.training(), Batch.of(batch))[1]
 
     def verify(self, *batch: Any) -> Verification:
         """Compares the loss and gradients with eager PyTorch's. Changes no state."""
         with self._lock:
-            given, task = Batch.of(batch), self._loss_task()
-            if self._variants["loss"].find(task, given).captured.imported.graph.is_random:
+            given, task = Batch.of(batch), self._tasks.training()
+            if self._variants["training"].find(task, given).captured.imported.graph.is_random:
                 task = replace(task, draws=False)
             return compare_with_eager(task, given, *self._differentiate(task, given))
 
@@ -118,18 +121,19 @@ class Step:
     def recompile(self) -> None:
         """Makes the next call capture again, after a change that a call cannot see."""
         with self._lock:
+            self._tasks.forget()
             for variants in self._variants.values():
                 variants.forget()
 
     def report(self) -> dict[str, Any]:
         """Counts, times and the reason for each compilation. Sizes are of the latest program."""
-        latest = self._latest.get("step") or self._latest.get("predict")
+        latest = next((x.latest for x in self._runners.values() if x.latest), None)
         native_report = latest.report if latest else native.Report(instruction_set=b"")
         return {
-            "compiles": len(self._reasons),
-            "compile_reasons": list(self._reasons),
+            "compiles": len(self._log.reasons),
+            "compile_reasons": list(self._log.reasons),
             "capture_seconds": sum(v.capture_seconds for v in self._variants.values()),
-            "compile_seconds": self._compile_seconds,
+            "compile_seconds": self._log.seconds,
             "steps": self._steps,
             "skipped_steps": 0,
             "loss_scale": 1.0,
@@ -151,6 +155,7 @@ class Step:
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Restores a result of state_dict()."""
         keys = list(self.state_dict())
         values = [state.get(key) if isinstance(state, Mapping) else None for key in keys]
         if isinstance(values[0], int) and values[0] > _STATE_FORMAT:
@@ -162,73 +167,20 @@ class Step:
             self._random[_PASSES].fill_(state["random_passes"])
             self._steps = state["steps"]
 
-    def _task(self, run: Callable[..., tuple[Any, Any]]) -> Task:
-        return Task(run, Inventory(self._objective.roots, self._optimizers.parameters()), ())
-
-    def _loss_task(self) -> Task:
-        task = self._task(self._objective.minimised)
-        inventory, model = task.inventory, self._objective.model
-        candidates = self._optimizers.parameters() if self._optimizers else model.parameters()
-        trainable = dict.fromkeys(inventory.name_of(x) for x in candidates if x.requires_grad)
-        if not trainable:
-            raise MissingGradientError(
-                "there is nothing to train: no parameter requires a gradient"
-            )
-        if self._optimizers.has_hooks:
-            self._warn(
-                "optimizer hooks", "the optimizer's step hooks do not run in a compiled step"
-            )
-        if is_keras_model(model) and not model.training:
-            self._warn(
-                "Keras mode",
-                "this Keras model is trained with training=False, since it is in evaluation mode, "
-                "as its predict() and evaluate() leave it; call model.train() if that is not meant",
-            )
-        return replace(task, trainable=tuple(trainable))
-
-    def _warn(self, topic: str, message: str) -> None:
-        if topic not in self._warned:
-            self._warned.add(topic)
-            warnings.warn(message, CompileWarning, stacklevel=stack_level())
-
-    def _tensors_of(self, variant: Variant, inventory: Inventory) -> dict[str, Tensor]:
-        imported = variant.captured.imported
-        known = inventory.tensors | imported.constants
-        return {name: known[name] for name in imported.variables} | self._random
-
-    def _build(
-        self,
-        purpose: str,
-        variant: Variant,
-        key: Hashable,
-        optimizer: native.Optimizer | None,
-        tensors: Mapping[str, Tensor],
-        written: Sequence[str] | set[str],
-    ) -> Program:
-        program = Program(variant.captured, optimizer, self._machine, tensors, written)
-        has_like = any(isinstance(old, tuple) for old in variant.programs) and purpose == "step"
-        otherwise = "the optimizer's groups or options changed" if has_like else "the first call"
-        self._reasons.append(f"{purpose}: {variant.reason or otherwise}")
-        self._compile_seconds += program.report.compile_seconds
-        variant.programs[key], variant.reason = program, None
-        return program
-
-    def _make_latest(self, purpose: str, program: Program) -> None:
-        previous = self._latest.get(purpose, program)
-        if previous is not program:
-            previous.release_memory()
-        self._latest[purpose] = program
+    def __reduce__(self) -> NoReturn:
+        raise UnsupportedError(
+            "a step cannot be copied or pickled; save its state_dict(), and compile a new one"
+        )
 
     def _differentiate(self, task: Task, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
-        variant = self._variants["loss" if task.draws else "loss without draws"].find(task, batch)
+        function = "training" if task.draws else "training without draws"
+        variant = self._variants[function].find(task, batch)
         imported = variant.captured.imported
-        tensors = self._tensors_of(variant, task.inventory)
-        tensors |= {name: tensors[name].detach().clone() for name in (*imported.written, _PASSES)}
-        program = variant.programs.get("gradients") or self._build(
-            "gradients", variant, "gradients", native.gradient_outputs(), tensors, ()
-        )
+        known = task.inventory.tensors | imported.constants | self._random
+        copies = {name: known[name].detach().clone() for name in (*imported.written, _PASSES)}
+        program = self._runners["gradients"].ready(variant, task.inventory, Lease(state=copies))
         try:
-            program.run(batch, tensors)
+            program.run(batch)
             return program.read_loss(), {
                 name: program.read(f"gradient.{name}", imported.variables[name])
                 for name in variant.trained

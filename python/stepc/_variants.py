@@ -5,6 +5,8 @@ import warnings
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 
+import torch
+
 from ._batch import Batch
 from ._capture import Captured, Task, capture
 from ._program import Program, declare_outputs
@@ -14,15 +16,16 @@ from .errors import CompileWarning, MissingGradientError
 _MOST_KEPT = 64
 _CAPTURES_BEFORE_WARNING = 16
 _MOST_CHANGES_LISTED = 3
+_LOOSE = "optimizer.parameters."
 
 
-@dataclass
+@dataclass(eq=False)
 class Variant:
     settings: Mapping[str, Hashable]
     captured: Captured
     trained: dict[str, None]  # The trainable parameters that the loss reaches, in order.
-    reason: str | None  # For the first program that is built from it.
-    programs: dict[Hashable, Program] = field(default_factory=dict)
+    reason: str
+    programs: dict[tuple[str, Hashable], Program] = field(default_factory=dict)  # By purpose.
 
 
 def _changes(old: Mapping[str, Hashable], new: Mapping[str, Hashable]) -> str:
@@ -44,10 +47,16 @@ def find_trained(captured: Captured, trainable: tuple[str, ...], allow_unused: b
     reached = [name for name, is_reached in zip(declared, found, strict=True) if is_reached]
     missing = sorted(set(trainable) - set(reached), key=trainable.index)
     if missing and not (allow_unused and reached):
+        stale = (
+            f" Those named '{_LOOSE}N' are in the optimizer but not in the model: if you replaced "
+            "a layer or loaded with assign=True, make the optimizer afterwards."
+        )
         raise MissingGradientError(
             f"no gradient reaches {', '.join(map(repr, missing))}: the loss does not use "
             f"{'them' if len(missing) > 1 else 'it'}, or only through detach, no_grad or a "
             "comparison. If that is intended, call requires_grad_(False) or pass allow_unused=True."
+            + stale
+            * any(name.startswith(_LOOSE) for name in missing)
         )
     return reached
 
@@ -58,6 +67,8 @@ class Variants:
     def __init__(self, allow_unused: bool, warned: set[str]) -> None:
         self._allow_unused, self._warned = allow_unused, warned
         self._kept: list[Variant] = []  # The most recently used comes first.
+        self._task: Task | None = None
+        self._settings: Mapping[str, Hashable] = {}  # Of that task.
         self._captures = 0
         self._reason_when_empty = "the first call"
         self.capture_seconds = 0.0
@@ -66,11 +77,25 @@ class Variants:
         self._kept.clear()
         self._reason_when_empty = "recompile() was called"
 
+    def _settings_of(self, task: Task) -> Mapping[str, Hashable]:
+        autocast = torch.is_autocast_enabled("cpu")
+        if task is not self._task or autocast != self._settings["autocast"]:
+            self._task = None
+            self._settings = task.inventory.settings | {
+                "the trained set": task.trainable,
+                "the set with hooks": tuple(task.inventory.hooked),
+                "autocast": autocast,
+            }
+            self._task = task
+        return self._settings
+
     def find(self, task: Task, batch: Batch) -> Variant:
-        settings = task.inventory.settings | {"the trained set": task.trainable}
+        settings = self._settings_of(task)
         for index, variant in enumerate(self._kept):
-            if variant.settings == settings and variant.captured.mismatch(batch) is None:
-                self._kept.insert(0, self._kept.pop(index))
+            if variant.settings is not settings and variant.settings == settings:
+                variant.settings = settings  # So that the next comparison is quick.
+            if variant.settings is settings and variant.captured.mismatch(batch) is None:
+                self._kept[: index + 1] = [variant, *self._kept[:index]]
                 return variant
         start = time.perf_counter()
         captured = capture(task, batch, self._warned)
@@ -78,8 +103,7 @@ class Variants:
         trained = dict.fromkeys(find_trained(captured, task.trainable, self._allow_unused))
         declare_outputs(captured)
         variant = Variant(settings, captured, trained, self._reason(settings, batch))
-        self._kept[_MOST_KEPT:] = []
-        self._kept.insert(0, variant)
+        self._kept = [variant, *self._kept[: _MOST_KEPT - 1]]
         self._captures += 1
         if self._captures == _CAPTURES_BEFORE_WARNING and not self._warned & {"batch", "floats"}:
             message = f"this step keeps being compiled again, now because {variant.reason}"

@@ -77,7 +77,7 @@ def compare_with_eager(
     task: Task, batch: Batch, loss: Tensor, gradients: Mapping[str, Tensor]
 ) -> Verification:
     draws = contextlib.nullcontext() if task.draws else _SteadyDraws()
-    with task.rehearsal(), torch.enable_grad(), draws:
+    with torch.inference_mode(False), task.rehearsal(), torch.enable_grad(), draws:
         eager_loss, _ = task.run(*batch.copied_arguments())
         parameters = [task.inventory.tensors[name] for name in gradients]
         eager = torch.autograd.grad(eager_loss, parameters, materialize_grads=True)
