@@ -98,7 +98,8 @@ class Variants:
                 self._kept[: index + 1] = [variant, *self._kept[:index]]
                 return variant
         start = time.perf_counter()
-        captured = capture(task, batch, self._warned)
+        with torch.inference_mode(False):
+            captured = capture(task, batch, self._warned)
         self.capture_seconds += time.perf_counter() - start
         trained = dict.fromkeys(find_trained(captured, task.trainable, self._allow_unused))
         declare_outputs(captured)

@@ -1,0 +1,180 @@
+"""What a step returns, and its methods besides the call."""
+
+import copy
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import stepc
+from step_support import (
+    assert_near,
+    check_step,
+    compiled,
+    convnet,
+    cross_entropy_of,
+    images,
+    mlp,
+    reasons,
+    rows,
+    unchanged,
+)
+
+
+def test_returned_tensors_are_never_overwritten():
+    model = mlp()
+    _, step = compiled(model)
+    assert (step.outputs, step.updated, step.grad_norm) == (None, False, None)
+    kept = []
+    for count in (5, 5, 40, 2):
+        x, labels = rows(count)
+        expected = model(x).detach()
+        loss = step(x, labels)
+        assert (loss.shape, loss.dtype, loss.requires_grad) == ((), torch.float32, False)
+        assert_near(step.outputs, expected)
+        results = [loss, step.outputs, step.predict(x), *step.gradients(x, labels).values()]
+        kept += [(tensor, tensor.clone()) for tensor in results]
+    del step
+    assert all(torch.equal(*pair) for pair in kept)
+
+
+def test_inputs_may_have_any_strides_and_are_only_read():
+    model = nn.Sequential(nn.ReLU(inplace=True), mlp())
+    _, step = compiled(model)
+    for x in (torch.randn(4, 5).T, torch.randn(5, 8)[:, ::2], torch.randn(4).expand(5, 4)):
+        labels, original = torch.randint(3, (10,))[::2], x.clone()
+        expected = cross_entropy_of(model, x.clone(), labels).detach()
+        assert_near(step(x, labels), expected)
+        assert torch.equal(x, original)
+
+
+def test_gradients_verify_and_predict_match_pytorch_and_change_nothing():
+    model = convnet()
+    model.act.eval()
+    optimizer, step = compiled(model)
+    for _ in range(2):
+        x, labels = images()
+        twin = copy.deepcopy(model)
+        predicted = copy.deepcopy(model).eval()(x).detach()
+        cross_entropy_of(twin, x, labels).backward()
+        with unchanged(model, optimizer, step):
+            gradients = step.gradients(x, labels)
+            verification = step.verify(x, labels)
+            assert_near(step.predict(x), predicted)
+        assert list(gradients) == [name for name, _ in twin.named_parameters()]
+        for name, parameter in twin.named_parameters():
+            assert_near(gradients[name], parameter.grad, name)
+        assert verification
+        assert "6 of 6 agree" in str(verification)
+        assert [name for name, module in model.named_modules() if not module.training] == ["act"]
+        check_step(step, model, optimizer, x, labels)
+    assert reasons(step) == [f"{x}: the first call" for x in ("gradients", "predict", "step")]
+
+
+def test_verify_is_false_for_a_wrong_gradient_and_a_wrong_loss():
+    model, hidden = mlp(), [0.0]
+    model.head.bias.register_hook(lambda gradient: gradient * 1.2)
+    step = stepc.compile(model, lambda x, y: F.cross_entropy(x, y) + hidden[0], None)
+    with pytest.warns(stepc.CompileWarning, match="hooks"):
+        verification = step.verify(*rows())
+
+    def differing(table):
+        return [line.split()[0] for line in str(table).splitlines() if "DIFFERS" in line]
+
+    assert not verification
+    assert differing(verification) == ["head.bias"]
+    hidden[0] = 0.1
+    assert differing(step.verify(*rows())) == ["loss", "head.bias"]
+
+
+def test_with_dropout_verify_agrees_and_gradients_are_the_next_steps():
+    model = mlp(dropout=nn.Dropout(0.5))
+    optimizer, step = compiled(model, lambda x: torch.optim.SGD(x, lr=1.0))
+    batch = rows()
+    step(*batch)
+    with unchanged(model, optimizer, step):
+        verification, gradients = step.verify(*batch), step.gradients(*batch)
+        step.predict(batch[0])
+    assert verification
+    assert "random draws turned off" in str(verification)
+    before = model.body.weight.detach().clone()
+    step(*batch)
+    assert_near(before - model.body.weight.detach(), gradients["body.weight"])
+
+
+def masks(seed):
+    model = nn.Sequential(nn.Linear(1, 64), nn.Dropout(0.5))
+    step = stepc.compile(model, F.mse_loss, torch.optim.SGD(model.parameters(), lr=0), seed=seed)
+    drawn = []
+    for _ in range(5):
+        step(torch.ones(8, 1), torch.zeros(8, 64))
+        drawn.append(step.outputs != 0)
+    return torch.stack(drawn)
+
+
+def test_dropout_draws_new_masks_that_the_seed_repeats():
+    first = masks(seed=1)
+    assert len(first.flatten(0, 1).unique(dim=0)) == 5 * 8
+    assert 0.45 < first.float().mean() < 0.55
+    assert torch.equal(masks(seed=1), first)
+    assert not torch.equal(masks(seed=2), first)
+
+
+def test_no_seed_draws_one_from_pytorch():
+    model = mlp()
+
+    def drawn():
+        return compiled(model)[1].state_dict()["seed"]
+
+    torch.manual_seed(5)
+    first, second = drawn(), drawn()
+    torch.manual_seed(5)
+    assert drawn() == first != second
+
+
+def test_predictions_that_draw_get_new_numbers():
+    class Noisy(nn.Module):
+        def forward(self, x):
+            return F.dropout(x, training=True)
+
+    step = stepc.compile(Noisy(), None, None, seed=0, device="reference")
+    assert not torch.equal(step.predict(torch.ones(2, 64)), step.predict(torch.ones(2, 64)))
+
+
+def test_without_an_optimizer_a_call_only_gives_the_loss():
+    model = convnet().eval()
+    step = stepc.compile(model, F.cross_entropy, None)
+    x, labels = images()
+    with unchanged(model, step):
+        assert_near(step(x, labels), cross_entropy_of(model, x, labels).detach())
+        assert_near(step.outputs, model(x).detach())
+        assert_near(stepc.compile(model, None, None, seed=0).predict(x), model(x).detach())
+    assert not step.updated
+
+
+def test_the_report_counts():
+    model = mlp()
+    optimizer, step = compiled(model, threads=1)
+    expected = {"compiles": 0, "steps": 0, "skipped_steps": 0, "loss_scale": 1, "kernels": 0}
+    assert step.report().items() >= (expected | {"arena_bytes": 0}).items()
+    step(*rows(5))
+    small = step.report()
+    step(*rows(5000))
+    with unchanged(model, optimizer, step):
+        step.flush()
+    report = step.report()
+    assert (report["compiles"], report["steps"], report["threads"]) == (1, 2, 1)
+    assert report["kernels"] == small["kernels"] > 0
+    assert report["arena_bytes"] > small["arena_bytes"] > 0
+    assert report["flops_per_step"] == 2 * 5000 * (2 * 4 * 6 + 3 * 6 * 3)
+
+
+@pytest.mark.parametrize(
+    ("change", "told"),
+    [({"format": 2}, "newer stepc"), ({"steps": None}, "keys"), ({"random_passes": -1}, "keys")],
+)
+def test_a_foreign_state_dict_is_refused(change, told):
+    _, step = compiled(mlp())
+    with unchanged(step), pytest.raises(stepc.InputError, match=told):
+        step.load_state_dict(step.state_dict() | {"seed": 3} | change)
