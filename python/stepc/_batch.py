@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -23,35 +24,40 @@ def _plain(tree: Any) -> Any:
     return pytree.tree_map_only(Mapping, lambda leaf: _plain(dict(leaf)), tree)
 
 
-def _checked(name: str, leaf: Any) -> Any:
-    if _is_numpy(leaf) and leaf.ndim == 0:
-        leaf = leaf.item()
-    if isinstance(leaf, (float, *_CONSTANTS)):
-        return leaf
+def _fault_of(leaf: Any) -> str | None:
     if not isinstance(leaf, Tensor):
+        if isinstance(leaf, (float, *_CONSTANTS)):
+            return None
         hint = "convert it with torch.from_numpy" if _is_numpy(leaf) else "pass tensors or numbers"
-        raise InputError(f"{name} is of type {type(leaf).__name__}; {hint}")
+        return f"is of type {type(leaf).__name__}; {hint}"
     if not leaf.is_cpu or leaf.layout is not torch.strided:
-        raise InputError(f"{name} must be a dense tensor on the CPU")
+        return "must be a dense tensor on the CPU"
     if stored_dtype(leaf.dtype) not in DTYPES:
-        raise InputError(f"{name} is {leaf.dtype}, but stepc computes in float32; use .float()")
-    if leaf.numel() == 0:
-        raise InputError(f"{name} is empty: its shape is {list(leaf.shape)}")
-    return leaf
+        return f"is {leaf.dtype}, but stepc computes in float32; use .float()"
+    return f"is empty: its shape is {list(leaf.shape)}" if leaf.numel() == 0 else None
 
 
 @dataclass(frozen=True)
 class Batch:
-    names: list[str]
     leaves: list[Any]
     structure: pytree.TreeSpec
 
     @staticmethod
     def of(arguments: tuple[Any, ...]) -> "Batch":
-        found, structure = pytree.tree_flatten_with_path(_plain(arguments))
-        names = [f"batch{pytree.keystr(path)}" for path, _ in found]
-        leaves = [_checked(name, leaf) for name, (_, leaf) in zip(names, found, strict=True)]
-        return Batch(names, leaves, structure)
+        leaves, structure = pytree.tree_flatten(arguments)
+        if any(isinstance(leaf, Mapping) for leaf in leaves):
+            leaves, structure = pytree.tree_flatten(_plain(arguments))
+        batch = Batch([x.item() if _is_numpy(x) and x.ndim == 0 else x for x in leaves], structure)
+        for index, leaf in enumerate(batch.leaves):
+            if fault := _fault_of(leaf):
+                raise InputError(f"{batch.names[index]} {fault}")
+        return batch
+
+    @cached_property
+    def names(self) -> list[str]:
+        """Only messages and captures need them, and they cost more than a small step."""
+        found, _ = pytree.tree_flatten_with_path(pytree.tree_unflatten(self.leaves, self.structure))
+        return [f"batch{pytree.keystr(path)}" for path, _ in found]
 
     @property
     def size(self) -> int:
@@ -73,4 +79,6 @@ class Batch:
         leaf = self.leaves[index]
         if not isinstance(leaf, Tensor):
             return torch.tensor(leaf, dtype=torch.float32)
+        if leaf.dtype in DTYPES and leaf.is_contiguous() and not leaf.is_neg():
+            return leaf
         return leaf.detach().to(stored_dtype(leaf.dtype)).resolve_neg().contiguous()

@@ -6,7 +6,7 @@ A snapshot may report a change that does not matter, which only costs a closer l
 
 from collections.abc import Collection, Iterable
 from itertools import chain
-from operator import attrgetter, is_
+from operator import attrgetter, eq, is_
 from typing import Any
 
 import torch
@@ -32,7 +32,7 @@ class Snapshot:
         self._tensors = [
             x for x in tensors if x.layout is torch.strided and not nn.parameter.is_lazy(x)
         ]
-        self._traits = self._read_traits()
+        self._traits = [(read, list(map(read, self._tensors))) for read in _READERS]
         containers = list(containers)
         self._empty = [container for container in containers if not container]
         self._filled = [container for container in containers if container]
@@ -40,15 +40,15 @@ class Snapshot:
         self._views = self._filled + [x.values() for x in self._filled if isinstance(x, dict)]
         self._contents = list(chain.from_iterable(self._views))
 
-    def _read_traits(self) -> list[list[Any]]:
-        return [list(map(read, self._tensors)) for read in _READERS] if self._tensors else []
-
     def holds(self) -> bool:
+        if self._tensors and not all(
+            all(map(eq, map(read, self._tensors), old)) for read, old in self._traits
+        ):
+            return False
         return (
             not any(self._empty)
             and list(map(len, self._filled)) == self._lengths
             and all(map(is_, chain.from_iterable(self._views), self._contents))
-            and self._read_traits() == self._traits
         )
 
 
@@ -60,14 +60,17 @@ class ModelSnapshot:
         self._containers: dict[int, Any] = {}
         self._long: list[Collection[Any]] = []
         self._arrays: list[Any] = []
+        self._tensors = {id(tensor): tensor for tensor in inventory.tensors.values()}
         for module in self._modules:
             for held in (vars(module), module._parameters, module._buffers, module._modules):
                 self._add(held, is_whole=True)
-        self._snapshot = Snapshot(inventory.tensors.values(), self._containers.values())
+        self._snapshot = Snapshot(self._tensors.values(), self._containers.values())
         self._attributes = list(map(vars, self._modules))
         self._summary = self._summarise()
 
     def _add(self, value: Any, *, is_whole: bool = False) -> None:
+        if isinstance(value, Tensor):
+            self._tensors[id(value)] = value
         if type(value).__module__ == "numpy" and getattr(value, "ndim", None) == 0:
             self._arrays.append(value)
         if not isinstance(value, dict | list | tuple | set) or id(value) in self._containers:

@@ -1,6 +1,7 @@
 """Compares a compiled step with eager PyTorch."""
 
 import contextlib
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -20,23 +21,45 @@ GRADIENT_TOLERANCE = 5e-2
 FLOOR = 1e-4
 
 
+def _steady(operation: str, given: Mapping[str, Any]) -> Any:
+    """What a random operation gives without draws, from its arguments by name."""
+    match operation.removesuffix("_").removesuffix("_like"):
+        case "bernoulli":
+            return 1
+        case "rand" | "randn":
+            return STEADY_DRAW
+        case "uniform":
+            return given["from"] + STEADY_DRAW * (given["to"] - given["from"])
+        case "normal":
+            return given["mean"] + STEADY_DRAW * given["std"]
+        case "exponential":
+            return -math.log1p(-STEADY_DRAW) / given["lambd"]
+        case "randperm":
+            return torch.arange(given["n"])
+        case "randint" | "random" if (high := given.get("high", given.get("to"))) is not None:
+            low = given.get("low", given.get("from", 0))
+            return low + int(STEADY_DRAW * (high - low))
+    return None
+
+
 class _SteadyDraws(TorchDispatchMode):
     """Makes PyTorch's random operations give what a graph without draws does."""
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        result = func(*args, **(kwargs or {}))
-        name = func._schema.name.removeprefix("aten::")
-        if name.startswith("bernoulli"):
-            return result.fill_(1)
-        if name in ("rand", "rand_like", "randn", "randn_like"):
-            return result.fill_(STEADY_DRAW)
-        if name in ("uniform_", "normal_"):
-            first, second = (*args[1:3], *(0, 1)[len(args) - 1 :])
-            spread = second - first if name == "uniform_" else second
-            return result.fill_(first + STEADY_DRAW * spread)
-        return result
+        if torch.Tag.nondeterministic_seeded not in func.tags:
+            return func(*args, **(kwargs or {}))
+        parameters = func._schema.arguments
+        given = {x.name: x.default_value for x in parameters if x.has_default_value()}
+        given |= {x.name: value for x, value in zip(parameters, args, strict=False)}
+        given |= kwargs or {}
+        operation = func._schema.name.removeprefix("aten::")
+        if operation.startswith("rrelu_with_noise") and given["training"]:
+            slope = given["lower"] + STEADY_DRAW * (given["upper"] - given["lower"])
+            return func(given["self"], given["noise"], slope, slope, True)
+        steady, result = _steady(operation, given), func(*args, **(kwargs or {}))
+        return result if steady is None else result.copy_(torch.as_tensor(steady))
 
 
 @dataclass(frozen=True)
