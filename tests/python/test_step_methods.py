@@ -103,6 +103,18 @@ def test_with_dropout_verify_agrees_and_gradients_are_the_next_steps():
     assert_near(before - model.body.weight.detach(), gradients["body.weight"])
 
 
+def test_verify_agrees_on_other_random_draws():
+    class Noisy(nn.Module):
+        def forward(self, x):
+            x = x * torch.empty_like(x).uniform_(0.5, 2) + torch.empty_like(x).normal_(1, 0.2)
+            x = x + torch.rand_like(x) * torch.randn(6) + torch.empty_like(x).exponential_(2)
+            x = x * torch.randint(1, 4, (6,)) - torch.normal(x.detach(), 3.0) - 4
+            return F.rrelu(x[:, torch.randperm(6)], training=True) / 4
+
+    _, step = compiled(mlp(noisy=Noisy()), device="reference")
+    assert step.verify(*rows())
+
+
 def masks(seed):
     model = nn.Sequential(nn.Linear(1, 64), nn.Dropout(0.5))
     step = stepc.compile(model, F.mse_loss, torch.optim.SGD(model.parameters(), lr=0), seed=seed)

@@ -138,7 +138,7 @@ def test_a_switch_compiles_again_once():
 def test_a_scheduler_moves_rate_and_betas_without_compiling_or_warning(rate):
     model = mlp()
     optimizer, step = compiled(model, lambda x: Adam(x, lr=copy.copy(rate)))
-    scheduler = lr_scheduler.OneCycleLR(optimizer, max_lr=0.1, total_steps=8)
+    scheduler = lr_scheduler.OneCycleLR(optimizer, max_lr=0.1, total_steps=30)
     seen = set()
     with warnings.catch_warnings():
         warnings.simplefilter("error")

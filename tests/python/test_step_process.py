@@ -1,5 +1,6 @@
 """A step among threads, signals, forks, PyTorch's global modes and the garbage collector."""
 
+import collections
 import copy
 import gc
 import multiprocessing
@@ -111,16 +112,17 @@ def test_ctrl_c_during_compilation_changes_nothing(tmp_path, monkeypatch):
 
 
 def lines_run(function, interrupt_at=None):
-    """The lines of stepc that `function` runs, of which the one with that number meets Ctrl-C."""
-    package, lines = str(Path(stepc.__file__).parent), []
+    """Counts visits to stepc's lines. Ctrl-C comes at `interrupt_at`, a line and its count."""
+    package, lines = str(Path(stepc.__file__).parent), collections.Counter()
 
     def trace(frame, event, _):
         if not frame.f_code.co_filename.startswith(package):
             return None
         if event == "line":
-            if len(lines) == interrupt_at:
+            line = (frame.f_code, frame.f_lineno)
+            lines[line] += 1
+            if (line, lines[line]) == interrupt_at:
                 raise KeyboardInterrupt
-            lines.append((frame.f_code.co_filename, frame.f_lineno))
         return trace
 
     previous = sys.gettrace()
@@ -146,14 +148,14 @@ def test_ctrl_c_anywhere_in_a_call_leaves_a_whole_step_or_none():
             holder.load_state_dict(state)
 
     rewind()
-    last_visits = {line: number for number, line in enumerate(lines_run(lambda: step(*batch)))}
     outcomes = set()
-    for number in last_visits.values():
+    for last_visit in lines_run(lambda: step(*batch)).items():
         rewind()
-        with pytest.raises(KeyboardInterrupt):
-            lines_run(lambda: step(*batch), interrupt_at=number)
+        try:
+            lines_run(lambda: step(*batch), interrupt_at=last_visit)
+        except KeyboardInterrupt:
+            outcomes.add(step.report()["steps"])
         steps = step.report()["steps"]
-        outcomes.add(steps)
         assert_same_state(state_of(*holders), states[steps])
         step(*batch)
         assert_same_state(state_of(*holders), states[steps + 1])

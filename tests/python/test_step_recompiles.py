@@ -60,10 +60,11 @@ class Scale(nn.Module):
         self.nested = {"factors": ([1.0],)}
         self.array = np.array(1.0)
         self.function = torch.sin
+        self.listed = [torch.zeros(6)]
 
     def forward(self, x):
         factor = self.nested["factors"][0][-1] * float(self.array) * getattr(self, "late", 1)
-        return self.function(x) * factor
+        return self.function(x + self.listed[0]) * factor
 
 
 class Negated(Scale):
@@ -79,6 +80,7 @@ def test_no_change_to_a_module_is_missed():
         lambda: scale.nested["factors"][0].__setitem__(0, 2.0),
         lambda: scale.nested["factors"][0].append(3.0),
         lambda: scale.array.fill(0.5),
+        lambda: setattr(scale.listed[0], "data", torch.randn(6)),
         lambda: setattr(scale, "late", 2),
         lambda: setattr(scale, "function", torch.cos),
         lambda: setattr(scale, "__class__", Negated),
