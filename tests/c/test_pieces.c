@@ -66,6 +66,17 @@ static void joins_need_matching_axes(void **context)
     rig_expect_refusal(r, STEPC_ERR_SHAPE, "must not be negative");
 }
 
+static void a_join_rounds_no_operand_to_a_narrower_type(void **context)
+{
+    rig *r = *context;
+    stepc_value *whole = stepc_input(r->g, "whole", STEPC_I64, STEPC_SHAPE(1));
+    stepc_value *narrow = floats(r, "narrow", STEPC_SHAPE(1));
+    stepc_value *wide = stepc_cast(r->g, narrow, STEPC_F64);
+    rig_compile_output(r, stepc_concat(r->g, (stepc_value *[]){whole, narrow, wide, wide}, 4, 0));
+    rig_run(r, 1, (int64_t[]){(1 << 30) + 1}, (float[]){0});
+    expect_near(*(const double *)stepc_step_output(r->step, "y"), (1 << 30) + 1, 0);
+}
+
 static void indices_must_be_integers_that_fit(void **context)
 {
     const struct {
@@ -205,6 +216,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         RIG_TEST(a_slice_must_fit_at_every_batch_size),
         RIG_TEST(joins_need_matching_axes),
+        RIG_TEST_ON("cpu", a_join_rounds_no_operand_to_a_narrower_type),
         RIG_TEST(indices_must_be_integers_that_fit),
         RIG_TEST(windows_refuse_what_does_not_fit),
         RIG_TEST_ON_EACH_DEVICE(an_index_out_of_range_changes_no_variable),

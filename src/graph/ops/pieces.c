@@ -2,6 +2,7 @@
 #include "graph/ops/pieces.h"
 
 #include <inttypes.h>
+#include <limits.h>
 #include <string.h>
 
 #include "graph/ops/rules.h"
@@ -154,17 +155,16 @@ const stepc_op stepc_op_concat = {.name = "concat",
 
 static stepc_value *join(stepc_graph *g, stepc_value *a, stepc_value *b, int axis)
 {
-    stepc_value *operands[] = {a, b};
-    if (!stepc_promote(g, "concat", STEPC_ANY_TYPE, operands, 2))
+    if (!a || !b)
         return NULL;
-    stepc_attributes attr = {.shape = a->shape, .dtype = operands[0]->dtype, .axes = 1U << axis};
+    stepc_attributes attr = {.shape = a->shape, .dtype = a->dtype, .axes = 1U << axis};
     stepc_shape others = with_length(b->shape, axis, a->shape.dims[axis]);
     if (!stepc_shape_equal(&a->shape, &others) ||
         !stepc_dim_sum(a->shape.dims[axis], b->shape.dims[axis], &attr.shape.dims[axis]))
         return stepc_graph_fail(g, STEPC_ERR_SHAPE, "concat: %s and %s do not join along axis %d",
                                 stepc_describe_shape(&a->shape).text,
                                 stepc_describe_shape(&b->shape).text, axis);
-    return stepc_apply(g, &stepc_op_concat, operands, &attr);
+    return stepc_apply(g, &stepc_op_concat, STEPC_OPERANDS(a, b), &attr);
 }
 
 /* A balanced tree, which a device can flatten by looking only a few levels down. */
@@ -178,10 +178,20 @@ static stepc_value *join_all(stepc_graph *g, stepc_value *const *values, size_t 
 
 stepc_value *stepc_concat(stepc_graph *g, stepc_value *const *values, size_t count, int axis)
 {
-    if (!values || count == 0)
-        return stepc_graph_fail(g, STEPC_ERR_INPUT, "concat needs at least one value");
-    return stepc_resolve_axis(g, "concat", *values, &axis) ? join_all(g, values, count, axis)
-                                                           : NULL;
+    if (!values || count == 0 || count > INT_MAX)
+        return stepc_graph_fail(g, STEPC_ERR_INPUT,
+                                "concat needs at least one value, and at most %d", INT_MAX);
+    if (!stepc_resolve_axis(g, "concat", *values, &axis))
+        return NULL;
+    /* All at once: in pairs, an integer could pass through float32 on its way to float64. */
+    stepc_value **promoted = STEPC_NEW(&g->region, stepc_value *, count);
+    if (!promoted)
+        return stepc_out_of_memory(g);
+    for (size_t i = 0; i < count; i++)
+        promoted[i] = values[i];
+    if (!stepc_promote(g, "concat", STEPC_ANY_TYPE, promoted, (int)count))
+        return NULL;
+    return join_all(g, promoted, count, axis);
 }
 
 stepc_value *stepc_pad(stepc_graph *g, stepc_value *x, int axis, int64_t before, int64_t after,
