@@ -38,7 +38,13 @@ ModelOptions = struct(
     no_layer_scale=c_bool,
 )
 LoadOptions = struct(
-    "LoadOptions", roles=c_uint, head=c_char_p, stem=c_char_p, always_replace_head=c_bool
+    "LoadOptions",
+    roles=c_uint,
+    head=c_char_p,
+    stem=c_char_p,
+    always_replace_head=c_bool,
+    aliases=c_void_p,
+    alias_count=c_size_t,
 )
 LoadReport = struct("LoadReport", head_replaced=c_bool, file_classes=c_int64, stem_summed=c_bool)
 
