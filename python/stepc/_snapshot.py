@@ -4,7 +4,7 @@ A snapshot may report a change that does not matter, which only costs a closer l
 `map` and `chain`, which run in C: a large model has tens of thousands of things to look at.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from itertools import chain
 from operator import attrgetter, eq, is_
 from typing import Any
@@ -17,7 +17,11 @@ from ._inventory import Inventory, walk
 # Of longer containers only the length is watched. An inventory looks into fewer.
 _LONGEST_WATCHED = 256
 _TRAITS = ("dtype", "shape", "requires_grad", "_backward_hooks", "_post_accumulate_grad_hooks")
-_READERS = (Tensor.data_ptr, Tensor.stride, *map(attrgetter, _TRAITS))
+_READERS: tuple[Callable[[Tensor], Any], ...] = (
+    Tensor.data_ptr,
+    Tensor.stride,
+    *map(attrgetter, _TRAITS),
+)
 
 
 def are_identical(first: Collection[Any], second: Collection[Any]) -> bool:

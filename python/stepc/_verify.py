@@ -42,7 +42,7 @@ def _steady(operation: str, given: Mapping[str, Any]) -> Any:
     return None
 
 
-class _SteadyDraws(TorchDispatchMode):
+class _SteadyDraws(TorchDispatchMode):  # type: ignore[no-untyped-call]
     """Makes PyTorch's random operations give what a graph without draws does."""
 
     def __torch_dispatch__(
@@ -99,7 +99,7 @@ def _relative_errors(actual: Mapping[str, Tensor], expected: Sequence[Tensor]) -
 def compare_with_eager(
     task: Task, batch: Batch, loss: Tensor, gradients: Mapping[str, Tensor]
 ) -> Verification:
-    draws = contextlib.nullcontext() if task.draws else _SteadyDraws()
+    draws = contextlib.nullcontext() if task.draws else _SteadyDraws()  # type: ignore[no-untyped-call]
     with torch.inference_mode(False), task.rehearsal(), torch.enable_grad(), draws:
         eager_loss, _ = task.run(*batch.copied_arguments())
         parameters = [task.inventory.tensors[name] for name in gradients]
