@@ -1,5 +1,6 @@
 """Compares compiled training steps with eager PyTorch's, each from the same state."""
 
+import copy
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -77,6 +78,8 @@ def compare(
         optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
     step = stepc.compile(model, loss, optimizer)
 
+    saved = model.state_dict().keys()  # Other buffers are caches.
+
     def state() -> dict[str, dict[str, Tensor]]:
         tensors = {**dict(model.named_parameters()), **dict(model.named_buffers())}
         return {
@@ -85,7 +88,7 @@ def compare(
             "statistics": {
                 name: x
                 for name, x in tensors.items()
-                if name not in trained and x.dtype != torch.bool
+                if name in saved and name not in trained and x.dtype != torch.bool
             },
         }
 
@@ -126,3 +129,19 @@ def compare(
             parameter.detach().copy_(before["weights"][name] + share * moves[name])
     errors.compiles = sum(x.startswith("step") for x in step.report()["compile_reasons"])
     return errors
+
+
+def errors_from_float64(
+    model: nn.Module, loss: Callable[..., Tensor], inputs: Tensor, target: Tensor
+) -> tuple[float, float]:
+    """The worst gradient of stepc, and of PyTorch in float32. Shows what rounding alone does."""
+
+    def eager_gradients(peer: nn.Module, given: Tensor) -> dict[str, Tensor]:
+        torch.autograd.backward(loss(peer(given), target))
+        return {name: x.grad for name, x in peer.named_parameters() if x.grad is not None}
+
+    exact = eager_gradients(copy.deepcopy(model).double(), inputs.double())
+    ours, theirs = Errors(), Errors()
+    ours.note("gradients", stepc.compile(model, loss, None).gradients(inputs, target), exact)
+    theirs.note("gradients", eager_gradients(copy.deepcopy(model), inputs), exact)
+    return max(ours.gradients, ours.near_zero)[0], max(theirs.gradients, theirs.near_zero)[0]

@@ -1,10 +1,11 @@
 """Compares three compiled steps with eager PyTorch's, on the smallest model of each family.
 
-Prints a Markdown table, and fails if any model compiles to a different result.
+Families with no member of up to 30 million parameters are left out. Prints a Markdown table, and fails if any model compiles to a different result.
 """
 
 import argparse
 import contextlib
+import copy
 import sys
 import warnings
 from collections import Counter
@@ -23,8 +24,10 @@ import stepc
 CLASSES = 10
 BATCHES = (3, 2, 4)
 SMALL_IMAGE = 128
+MOST_PARAMETERS = 30e6
 TOLERANCE = 5e-2
 LOSS_TOLERANCE = 1e-3
+ROUNDING_MARGIN = 4
 TORCHVISION = "torchvision/"
 
 
@@ -34,16 +37,22 @@ def size_of(create: Callable[[str], nn.Module], name: str) -> float:
     return torch.inf  # Some cannot be built without memory.
 
 
-def smallest_members() -> Iterator[str]:
+def families() -> Iterator[dict[str, float]]:
+    """The number of parameters of each member."""
     for family in timm.list_modules():
         names = timm.list_models(module=family, exclude_filters="test_*")
-        if names:
-            yield min(names, key=lambda name: size_of(timm.create_model, name))
-    families: dict[str, list[str]] = {}
+        yield {name: size_of(timm.create_model, name) for name in names}
+    by_module: dict[str, list[str]] = {}
     for name in torchvision.models.list_models(torchvision.models):
-        families.setdefault(torchvision.models.get_model_builder(name).__module__, []).append(name)
-    for names in families.values():
-        yield TORCHVISION + min(names, key=lambda x: size_of(torchvision.models.get_model, x))
+        by_module.setdefault(torchvision.models.get_model_builder(name).__module__, []).append(name)
+    for names in by_module.values():
+        yield {TORCHVISION + name: size_of(torchvision.models.get_model, name) for name in names}
+
+
+def smallest_members() -> Iterator[str]:
+    for sizes in families():
+        if sizes and min(sizes.values()) <= MOST_PARAMETERS:
+            yield min(sizes, key=sizes.__getitem__)
 
 
 def create(name: str) -> tuple[nn.Module, int]:
@@ -55,7 +64,12 @@ def create(name: str) -> tuple[nn.Module, int]:
     model = timm.create_model(name, num_classes=CLASSES)
     config: Any = model.pretrained_cfg
     smallest = max(config.get("min_input_size", (0,))[-1], SMALL_IMAGE)
-    return model, config["input_size"][-1] if config.get("fixed_input_size") else smallest
+    try:
+        with torch.no_grad():
+            copy.deepcopy(model)(torch.zeros(2, 3, smallest, smallest))
+    except (AssertionError, RuntimeError, ValueError):
+        return model, config["input_size"][-1]
+    return model, smallest
 
 
 def loss_of(outputs: Tensor | tuple[Tensor, ...], labels: Tensor) -> Tensor:
@@ -74,9 +88,15 @@ def try_model(name: str) -> tuple[str, str]:
         causes = [line[2:] for line in str(error).splitlines() if line.startswith("- ")]
         return "refused", "; ".join(cause[:100] for cause in causes or [str(error)])
     worst, tensor = max(errors.of_tensors, errors.near_zero)
-    if worst > TOLERANCE or errors.loss[0] > LOSS_TOLERANCE:
-        return "DIFFERS", f"{worst:.0e} in {tensor}; the loss by {errors.loss[0]:.0e}"
-    return "matches", f"{worst:.0e}" + (f", {errors.compiles} compiles" * (errors.compiles > 1))
+    details = f"{worst:.0e}" + f", {errors.compiles} compiles" * (errors.compiles > 1)
+    if errors.loss[0] > LOSS_TOLERANCE or errors.statistics[0] > TOLERANCE:
+        return "DIFFERS", f"loss {errors.loss}, statistics {errors.statistics}"
+    if worst <= TOLERANCE:
+        return "matches", details
+    ours, theirs = parity.errors_from_float64(model, loss_of, *batches[0])
+    details += f" in `{tensor}`; from float64, stepc is {ours:.0e} and PyTorch {theirs:.0e}"
+    is_rounding = theirs > TOLERANCE / ROUNDING_MARGIN and ours <= ROUNDING_MARGIN * theirs
+    return "ill-conditioned" if is_rounding else "DIFFERS", details
 
 
 def main() -> int:

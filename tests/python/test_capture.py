@@ -332,6 +332,18 @@ def test_a_fixed_batch_compiles_for_each_size_with_one_warning(forward, line):
     assert caught[0].filename == __file__
 
 
+def test_fixing_the_size_of_a_later_input_is_noticed_too():
+    with pytest.warns(stepc.CompileWarning, match=r"len\(b\)"):
+        assert_trains_like_eager(lambda m, a, b: weighed(m(a)) + b.sum() / len(b), views=2)
+
+
+def test_picking_along_an_axis_leaves_the_batch_open():
+    def forward(m, x):
+        return weighed(m(x).take_along_dim(x.argmax(1, keepdim=True), 1) * x)
+
+    assert assert_trains_like_eager(forward) == 1
+
+
 def branching(is_special, m, x):
     return weighed(m(x)) * (3 if is_special(x.shape[0]) else 1)
 

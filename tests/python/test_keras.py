@@ -32,7 +32,9 @@ def eager_loss(model, loss):
 @pytest.mark.parametrize(("name", "tolerance"), [("ConvNeXtTiny", TIGHT), ("ResNet50", DEEP_RELU)])
 def test_application(name, tolerance):
     model, loss = wake_up(application(name, 64)), keras.losses.SparseCategoricalCrossentropy()
-    batches = [photos(count, 64) for count in (4, 3, 5)]
+    preprocess = getattr(keras.applications, "resnet" if name == "ResNet50" else "convnext")
+    batches = [photos(count, 64) for count in (6, 4, 7)]
+    batches = [(preprocess.preprocess_input(x), labels) for x, labels in batches]
     assert_matches(compare(model, loss, batches, eager_loss(model, loss)), tolerance)
 
 
@@ -69,6 +71,19 @@ def test_regularizers_and_statistics_with_one_compile_from_a_batch_of_one(loss):
     model = wake_up(small_model())
     batches = [photos(count, 8) for count in (1, 5, 2)]
     assert_matches(compare(model, loss, batches, eager_loss(model, loss)), TIGHT)
+
+
+class Gate(keras.layers.Layer):
+    def build(self, shape):
+        self.gain = self.add_weight(shape=shape[-1:], initializer="ones")
+
+    def call(self, x):
+        return x * self.gain + keras.ops.sin(self.gain)
+
+
+def test_a_weight_reached_in_two_ways_gets_both_gradients():
+    model, loss = wake_up(small_model(Gate())), keras.losses.SparseCategoricalCrossentropy()
+    assert_matches(compare(model, loss, [photos(3, 8)], eager_loss(model, loss)), TIGHT)
 
 
 def test_dropout_freezing_and_prediction():

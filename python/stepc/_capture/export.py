@@ -14,7 +14,7 @@ from torch.export.graph_signature import InputKind
 from torch.utils import _pytree as pytree
 
 from .._batch import Batch
-from .._inventory import Inventory, walk
+from .._inventory import Inventory, Memory, memory_of, walk
 from ..errors import InputError
 from . import watch
 from .interceptor import Interceptor
@@ -92,6 +92,11 @@ class _Exporter:
         self._interceptor = Interceptor(findings, self._locate)
         self._traceable = _Traceable(task.inventory, lambda inputs: self._run_watched(inputs))
         self._tensors = self._traceable.tensors()
+        self._names_by_memory: dict[Memory | None, str | Tensor] = {
+            memory_of(tensor): name
+            for name, tensor in reversed(task.inventory.tensors.items())
+            if tensor.layout is torch.strided
+        }
 
     def _example(self, index: int) -> Tensor:
         leaf = self._batch.leaves[index]
@@ -110,7 +115,9 @@ class _Exporter:
         buffers = [(prefix, m._buffers, dict(m._buffers)) for prefix, m in walk(inventory.roots)]
         for name, stand_in in self._traceable.tensors().items():
             self._interceptor.add_stand_in(self._tensors[name], stand_in)
-        self._interceptor.batch_size = next((x.shape[0] for x in inputs if x.ndim), 1)
+        self._interceptor.lengths = [
+            x.shape[0] if isinstance(x, Tensor) and x.ndim else None for x in leaves
+        ]
         with (
             watch.custom_gradients(findings, self._locate),
             watch.size_conditions(findings, self._locate),
@@ -157,6 +164,12 @@ class _Exporter:
         self._leaves = [Tensor if isinstance(leaf, Tensor) else leaf for leaf in leaves]
         return [self._interceptor.traced(x) for x in (loss, *leaves) if isinstance(x, Tensor)]
 
+    def _source_of_constant(self, constant: Any) -> str | Tensor:
+        """A weight that an object unwraps for itself, as Keras's variables do, passes by the
+        interceptor. Detached aliases do not, so this is the weight itself."""
+        memory = memory_of(constant) if constant.layout is torch.strided else None
+        return self._names_by_memory.get(memory, constant)
+
     def export(self) -> Exported:
         examples = [self._example(index) for index in self._indices]
         varies = [{0: torch.export.Dim.AUTO} if x.ndim and len(x) > 1 else None for x in examples]
@@ -181,7 +194,7 @@ class _Exporter:
             if spec.kind is InputKind.USER_INPUT
             else self._task.inventory.name_of(self._tensors[spec.target])
             if spec.target in self._tensors
-            else program.constants[str(spec.target)]
+            else self._source_of_constant(program.constants[str(spec.target)])
             for spec in program.graph_signature.input_specs
         ]
         return Exported(

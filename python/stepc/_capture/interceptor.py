@@ -26,7 +26,7 @@ class Interceptor(TorchFunctionMode):
         self._findings, self._locate = findings, locate
         self._stand_ins: dict[int | Memory, Tensor] = {}
         self._strays: dict[int, tuple[Tensor, bytes]] = {}
-        self.batch_size: int | torch.SymInt = 1
+        self.lengths: list[Any] = []  # The first size of each input.
 
     def add_stand_in(self, tensor: Tensor, stand_in: Tensor) -> None:
         self._stand_ins[id(tensor)] = stand_in
@@ -70,9 +70,10 @@ class Interceptor(TorchFunctionMode):
         if result is NotImplemented:
             result = func(*args, **kwargs)
         self._mark_new_nodes(returns_operand=bool(args) and result is args[0])
-        size = self.batch_size
-        if isinstance(size, torch.SymInt) and size.node.expr.is_number:
-            self._findings.fixed_at = self._findings.fixed_at or self._locate()
+        for index, size in enumerate(self.lengths):
+            if isinstance(size, torch.SymInt) and size.node.expr.is_number:
+                self._findings.fixed_at.setdefault(index, self._locate())
+                self.lengths[index] = None
         return result
 
     def _mark_new_nodes(self, *, returns_operand: bool) -> None:

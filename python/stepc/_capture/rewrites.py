@@ -82,6 +82,17 @@ def _tensor_of_sizes(data: Any, dtype: torch.dtype | None = None, **_: Any) -> A
     return build(data)
 
 
+def _take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Any:
+    if dim is None:
+        return NotImplemented
+    axes = [axis for axis in range(input.ndim) if axis != dim % input.ndim]
+    sizes = [list(input.shape), list(indices.shape)]
+    for own, other in (sizes, sizes[::-1]):
+        for axis in axes:
+            own[axis] = other[axis] if own[axis] == 1 else own[axis]
+    return input.expand(sizes[0]).gather(dim, indices.expand(sizes[1]))
+
+
 def _set_data(self: Tensor, value: Tensor) -> None:
     self.detach().copy_(value.detach())
 
@@ -116,6 +127,7 @@ REWRITES: dict[Any, Callable[..., Any]] = {
     _getattr("data", "__get__"): Tensor.detach,
     _getattr("data", "__set__"): _set_data,
     **dict.fromkeys((torch.tensor, torch.as_tensor), _tensor_of_sizes),
+    **dict.fromkeys((torch.take_along_dim, Tensor.take_along_dim), _take_along_dim),
     **dict.fromkeys((torch.diag, Tensor.diag), _diag),
     **dict.fromkeys((torch.diagonal, Tensor.diagonal), _diagonal),
     **dict.fromkeys((torch.triu, Tensor.triu), _triangle(torch.ge)),

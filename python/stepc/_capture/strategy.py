@@ -121,6 +121,14 @@ def _fixed_batch_warning(reason: str) -> str:
     )
 
 
+def _fixing_code(batch: Batch, findings: Findings) -> str | None:
+    """Other inputs, such as class weights, are meant to have one length."""
+    for index, place in findings.fixed_at.items():
+        if batch.leaves[index].shape[0] == batch.size:
+            return f"its code fixes the size {findings.first_fixed_at or place}"
+    return None
+
+
 def _capture_any_batch(
     task: Task, batch: Batch, any_floats: bool, findings: Findings, notes: dict[str, str]
 ) -> Captured:
@@ -129,7 +137,7 @@ def _capture_any_batch(
     try:
         captured = _capture(task, batch, Attempt(True, any_floats), trial)
     except FixedBatchError as error:
-        notes["batch"] = _fixed_batch_warning(str(error))
+        notes["batch"] = _fixed_batch_warning(_fixing_code(batch, trial) or str(error))
     except _ExportError as error:
         cause = _refusals_of(error, task)[0]
         if cause.what == DATA_DEPENDENT:
@@ -141,8 +149,8 @@ def _capture_any_batch(
         findings.refusals += trial.refusals
         raise
     else:
-        if captured.imported.symbols.was_exported_fixed:
-            notes["batch"] = _fixed_batch_warning(f"its code fixes the size {trial.fixed_at or ''}")
+        if reason := _fixing_code(batch, trial):
+            notes["batch"] = _fixed_batch_warning(reason)
         if captured.mismatch(batch) is None:
             findings.new_tensors, findings.warnings = trial.new_tensors, trial.warnings
             return captured

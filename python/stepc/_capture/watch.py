@@ -23,7 +23,8 @@ class Findings:
     refusals: list[Refusal] = field(default_factory=list)
     warnings: list[WarningMessage] = field(default_factory=list)
     conditions: list[tuple[Any, bool]] = field(default_factory=list)  # On sizes, and how each fell.
-    fixed_at: Place | None = None  # Where the batch size became a constant.
+    fixed_at: dict[int, Place] = field(default_factory=dict)  # Where a leaf's length became fixed.
+    first_fixed_at: Place | None = None  # Where any size was first taken as a plain number.
     new_tensors: list[str] = field(default_factory=list)  # Attributes that the code set.
     new_numbers: dict[str, tuple[nn.Module, str, Any]] = field(default_factory=dict)
 
@@ -81,7 +82,7 @@ def size_conditions(findings: Findings, locate: Locator) -> Iterator[None]:
             expression = size.node.expr
             outcome = decide(size)
             if expression.free_symbols and not size.node.expr.free_symbols:
-                findings.fixed_at = findings.fixed_at or locate()
+                findings.first_fixed_at = findings.first_fixed_at or locate()
             elif isinstance(outcome, bool) and is_users(sys._getframe(1).f_code.co_filename):
                 findings.conditions.append((expression, outcome))
             return outcome

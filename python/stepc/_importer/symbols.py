@@ -60,7 +60,7 @@ class Symbols:
 
     def __init__(self, lengths: Sequence[int | torch.SymInt], all_sizes: Iterable[Any]) -> None:
         self._first = lengths[0] if lengths else 1
-        self.was_exported_fixed = bool(lengths) and self.is_fixed
+
         self._shares: dict[Any, Any] = {}  # Each symbol, in terms of B samples.
         batch = self._hint(self._first)
         for length in lengths:
