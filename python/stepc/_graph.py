@@ -272,11 +272,17 @@ class Value:
         )
 
     def detach(self) -> "Value":
-        # A write that autograd does not see changes the numbers and leaves the gradient's path.
-        return self.viewed(
-            lambda x: x.apply("detach"),
-            lambda old, new: new.with_gradient_of(old),
-        )
+        """The view shares the numbers of its source, but each keeps its own gradient's path."""
+        written: list[Value] = []
+
+        def look(x: Value) -> Value:
+            return x.with_gradient_of(written[-1]) if written else x.apply("detach")
+
+        def restore(old: Value, new: Value) -> Value:
+            written.append(new)
+            return new.with_gradient_of(old)
+
+        return self.viewed(look, restore)
 
     def with_gradient_of(self, other: "Value") -> "Value":
         """These numbers, whose gradient goes to `other` instead."""

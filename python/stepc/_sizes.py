@@ -30,6 +30,9 @@ class Batched:
             raise NeedsFixedBatchError(f"it divides {self} by {other}")
         return size_of(self.coefficient // coefficient, self.power - power)
 
+    def __rfloordiv__(self, other: int) -> "Size":
+        raise NeedsFixedBatchError(f"it divides {other} by {self}")
+
     def __add__(self, other: "Size") -> "Size":
         coefficient, power = terms_of(other)
         if coefficient and power != self.power:

@@ -246,8 +246,9 @@ class Operations:
                 results = tracer.follow(definition, args, kwargs, fakes)
             finally:
                 self._depth -= 1
+        missing = UnsupportedCase(f"{op} is not supported", stands_alone=self._depth == 0)
         if results is NotImplemented:
-            raise UnsupportedCase(f"{op} is not supported", stands_alone=self._depth == 0)
+            raise missing
         self.symbols.check_still_open()
         operands = [x for x in pytree.tree_leaves((args, kwargs)) if isinstance(x, Alias)]
 
@@ -255,7 +256,7 @@ class Operations:
             """The operation, and not its definition, says which results are views."""
             alias = tracer.find(result) if isinstance(fake, Tensor) else result
             if not isinstance(alias, Alias):
-                return alias
+                return missing if str(alias) == str(missing) else alias  # It went in a circle.
             if is_empty(fake):
                 return UnsupportedCase("a tensor without elements")
             value = self._conform(op, alias.read(), fake)
@@ -270,11 +271,11 @@ class Operations:
         return fakes and [handed_over(*pair) for pair in zip(results, fakes, strict=True)]
 
 
-class _Tracer(TorchDispatchMode):
+class _Tracer(TorchDispatchMode):  # type: ignore[no-untyped-call]
     """Follows a decomposition on fake tensors, and applies each operation that it calls."""
 
     def __init__(self, operations: Operations) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._operations = operations
         self._known: dict[int, tuple[Tensor, Alias | UnsupportedCase]] = {}
         self._own_error: Exception | None = None  # As opposed to one of PyTorch's.

@@ -56,10 +56,10 @@ def _convolution(
 
 # fmt: off
 add_rules({
-    "conv1d conv2d conv3d": lambda call, x, weight, bias, stride, padding, dilation, groups: (
+    "conv1d conv2d": lambda call, x, weight, bias, stride, padding, dilation, groups: (
         _convolution(call, x, weight, bias, stride, padding, dilation, False, [0], groups)
     ),
-    "conv_transpose1d conv_transpose2d conv_transpose3d": (
+    "conv_transpose1d conv_transpose2d": (
         lambda call, x, weight, bias, stride, padding, extra, groups, dilation:
         _convolution(call, x, weight, bias, stride, padding, dilation, True, extra, groups)
     ),

@@ -49,7 +49,7 @@ add_rules({
     ),
     "to _to_copy type_as prims::convert_element_type": lambda call, x, *_: _converted(call, x),
     "copy": lambda call, x, source, _: stretched(_converted(call, source), x.shape),
-    "clone contiguous alias lift_fresh lift_fresh_copy": lambda call, x: x,
+    "clone contiguous alias lift_fresh_copy": lambda call, x: x,
     "detach": lambda call, x: x.detach(),
 })
 # fmt: on

@@ -1,5 +1,6 @@
 """Arithmetic, comparisons and logic."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -116,17 +117,37 @@ def _round(call: Call, x: Value) -> Value:
     return below + ((rest > 0.5) | (rest.equals(0.5) & is_odd))
 
 
+@functools.cache
+def _share_at_bound(bound_is_tensor: bool) -> float:
+    """The share of the gradient that clamp passes at a bound. PyTorch's versions differ in it."""
+    with torch.inference_mode(False), torch.enable_grad():
+        x = torch.zeros((), requires_grad=True)
+        clamped = x.clamp(min=x.detach()) if bound_is_tensor else x.clamp(min=0)
+        return float(torch.autograd.grad(clamped, x)[0])
+
+
 @rule("clamp")
 def _clamp(call: Call, x: Value, low: Operand | None, high: Operand | None) -> Value:
-    """Unlike maximum and minimum, it gives x the whole gradient at a bound."""
     [x] = operands(call, x)
-    x = x if low is None else (x < low).choose(low, x)
-    return x if high is None else (x > high).choose(high, x)
+    for bound, extreme in ((low, Value.maximum), (high, Value.minimum)):
+        if bound is not None:
+            share, [limit] = _share_at_bound(isinstance(bound, Value)), operands(call, bound)
+            below, above = (x, limit) if extreme is Value.maximum else (limit, x)
+            is_out = below < above if share else below <= above
+            x = extreme(x, limit) if share == 0.5 else is_out.choose(limit, x)
+    return x
 
 
 @rule("where.self", "where.ScalarSelf", "where.ScalarOther", "where.Scalar")
 def _where(call: Call, condition: Value, a: Operand, b: Operand) -> Value:
     return condition.cast(torch.bool).choose(*(call.graph.lift(x).cast(call.dtype) for x in (a, b)))
+
+
+@rule("bitwise_and", "__and__")
+def _and(call: Call, a: Operand, b: Operand) -> Value:
+    if call.dtype != torch.bool and isinstance(b, int) and b >= 0 and b & (b + 1) == 0:
+        return _remainder(floor)(call, a, b + 1)  # The lowest bits.
+    return _logic(Value.__and__, takes_numbers=False)(call, a, b)
 
 
 @rule("_assert_async")
@@ -171,7 +192,6 @@ add_rules({
     "logical_or": _logic(Value.__or__, takes_numbers=True),
     "logical_xor": _logic(lambda a, b: ~a.equals(b), takes_numbers=True),
     "logical_not": _logic(Value.__invert__, takes_numbers=True),
-    "bitwise_and __and__": _logic(Value.__and__, takes_numbers=False),
     "bitwise_or __or__": _logic(Value.__or__, takes_numbers=False),
     "bitwise_xor __xor__": _logic(lambda a, b: ~a.equals(b), takes_numbers=False),
     "bitwise_not": _logic(Value.__invert__, takes_numbers=False),

@@ -221,6 +221,18 @@ def _scatter_add(call: Call, x: Value, axis: int, indices: Value, source: Value)
     return _scatter(call, x, axis, indices, source, accumulate=True)
 
 
+@rule("index_fill")
+def _index_fill(call: Call, x: Value, axis: int, indices: Value, fill: Operand) -> Value:
+    """Unlike an assignment, it counts a repeated index once in the gradient."""
+    x = x.reshape(x.shape or [1])
+    named = _from_front(indices.reshape([indices.count]), x.shape[axis])
+    is_named = scattered(
+        call.graph.full([x.shape[axis]], False, torch.bool), 0, named, call.graph.lift(True), False
+    )
+    filled = is_named.along(axis, x.rank).choose(call.graph.lift(fill).cast(x.dtype), x)
+    return filled.reshape(call.shape)
+
+
 @rule("unfold")
 def _unfold(call: Call, x: Value, axis: int, size: int, step: int) -> Value:
     x = x.reshape(x.shape or [1])

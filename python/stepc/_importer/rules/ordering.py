@@ -24,7 +24,8 @@ def first_where(is_wanted: Value, positions: Value, axis: int) -> Value:
 def _search(keys: Value, axis: int, count: int) -> Value:
     """The positions of the largest keys, one search for each. NaN leads, and then earlier ones."""
     positions, is_nan = positions_along(keys, axis), ~keys.equals(keys)
-    is_left, found = keys.graph.lift(True), []
+    is_left = keys.graph.lift(True)
+    found: list[Value] = []
     for _ in range(count):
         left = is_left.choose(keys.cast(torch.float32), -math.inf) if found else keys
         is_best = is_left & (left.equals(largest(left, [axis])) | is_nan)

@@ -79,8 +79,8 @@ def _average_pool(rank: int) -> Callable[..., Value]:
         (ceil_mode, counts_padding, divisor), stride = (*rest, None)[:3], stride or window
         if divisor is not None:
             windows = _sliding_windows(call, x, rank, window, stride, padding, [1])
-            sums: Value = resampled(call, x, [(at, counts.float()) for at, counts in windows])
-            return sums * (1 / divisor)
+            sums = resampled(call, x, [(at, counts.float()) for at, counts in windows])
+            return sums * (1 / int(divisor))
 
         def pool(images: Value, pick: Any) -> Value:
             settings = (pick(window, 1), pick(stride, 1), pick(padding, 0))

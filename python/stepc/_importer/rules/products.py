@@ -1,6 +1,7 @@
 """Matrix products and attention."""
 
 import math
+from typing import Any
 
 import torch
 
@@ -103,7 +104,7 @@ def _labels(term: str, rank: int) -> list[str]:
 
 
 @rule("einsum")
-def _einsum(call: Call, equation: str, values: list[Value]) -> Value:
+def _einsum(call: Call, equation: str, values: list[Value]) -> Any:
     inputs, arrow, output = equation.replace(" ", "").partition("->")
     if not arrow:
         once = sorted(label for label in inputs if label.isalpha() and inputs.count(label) == 1)

@@ -32,6 +32,7 @@ def _uniform(call: Call, low: Operand, high: Operand) -> Value:
     return call.graph.uniform(call.shape) * (call.graph.lift(high) - low) + low
 
 
+@rule("normal")
 def _normal(call: Call, mean: Operand, deviation: Operand, *_: Any) -> Value:
     """As in PyTorch, the mean and the deviation get no gradient."""
     return (call.graph.normal(call.shape) * deviation + mean).detach()
@@ -59,7 +60,6 @@ add_rules({
     "rand rand_like": lambda call, *_: call.graph.uniform(call.shape),
     "randn randn_like": lambda call, *_: call.graph.normal(call.shape),
     "uniform": lambda call, x, low, high: _uniform(call, low, high),
-    "normal": _normal,
     "normal_": lambda call, x, mean, deviation: _normal(call, mean, deviation),
     "exponential": lambda call, x, rate: (
         # A draw of exactly 0 would make Gumbel noise infinite.

@@ -82,7 +82,8 @@ def _interpolation(mode: str, rank: int, *, antialias: bool = False) -> Callable
         return planes[:, :, 0]
 
     def apply(call: Call, x: Value, size: Any, *rest: Any) -> Value:
-        align_corners, *scales = rest if _REACH[mode] > 1 else (False, *rest)
+        align_corners = _REACH[mode] > 1 and rest[0]
+        scales: Any = rest[1:] if _REACH[mode] > 1 else rest
         if len(scales) == 1 and not isinstance(scales[0], float):
             scales = scales[0] or [None] * rank
         if _REACH[mode] > 1 and not x.dtype.is_floating_point:

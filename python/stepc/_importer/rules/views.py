@@ -7,7 +7,7 @@ import torch
 
 from ..._graph import Operand, Value
 from ..._sizes import Batched, NeedsFixedBatchError, Size, terms_of
-from ..table import Call, UnsupportedCase, add_rules, rule
+from ..table import Call, add_rules, rule
 
 _UNBOUNDED = 1 << 62
 
@@ -145,7 +145,7 @@ def _roll(call: Call, x: Value, shifts: list[Any], axes: list[int]) -> Value:
         size = x.shape[axis]
         if isinstance(size, int) and isinstance(shift, int):
             cut = -shift % size
-            x = call.graph.concat(_pieces(x, axis, [cut, size - cut])[::-1], axis) if cut else x
+            x = _concatenate(call, _pieces(x, axis, [cut, size - cut])[::-1], axis)
             continue
         source = (call.graph.iota(size) - shift).cast(torch.float64)
         source -= (source / size).apply("floor") * size
@@ -181,18 +181,13 @@ def _diagonal(call: Call, x: Value, offset: int, first: int, second: int) -> Val
     return matrices.viewed(look, restore)
 
 
-@rule("view.dtype")
-def _reinterpret(call: Call, *_: Any) -> Value:
-    raise UnsupportedCase("reading memory as another type")
-
-
 def _zero_unless(keeps: Callable[[Value, Any], Value]) -> Callable[..., Value]:
     return lambda call, x, offset: keeps(_offsets(x), offset).choose(x, False)
 
 
 # fmt: off
 add_rules({
-    "view reshape _unsafe_view view_as reshape_as flatten unflatten squeeze unsqueeze": (
+    "view.default reshape _unsafe_view view_as reshape_as flatten unflatten squeeze unsqueeze": (
         lambda call, x, *_: x.reshape(call.shape)
     ),
     "expand expand_as broadcast_to": lambda call, x, *_: x.broadcast(call.shape),
