@@ -38,7 +38,7 @@ TABLES = {
         lambda s: (s[:, None].squeeze(1), s.ravel()),
         lambda x, u: (x.permute(2, 0, 3, 1), x.transpose(0, 2), x.movedim(1, -1), u.t(), u.T),
         lambda u, s: (u[:, None].expand(-1, 3, -1), u.broadcast_to(2, *u.shape)),
-        lambda s, vector: torch.broadcast_tensors(s, vector),
+        lambda s, vector: (torch.broadcast_tensors(s, vector), vector.expand_as(s)),
         lambda x: (x[:, 1:, ::2, -5:-1], x[..., 2:100:3], x[:, -1]),
         lambda x: (x[..., -100:2], x.narrow(2, -3, 2)),
         lambda u: (u[0], u[-1], u[:1], u[-1:], u[u.shape[0] - 1]),

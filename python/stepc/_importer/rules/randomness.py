@@ -7,7 +7,7 @@ import torch
 
 from ..._graph import STEADY_DRAW, Operand, Value
 from ..._sizes import Size
-from ..table import Call, add_rules, rule
+from ..table import Call, rule
 from .activations import leaky
 from .ordering import sorting_order
 
@@ -54,19 +54,29 @@ def _randomly_leaky(
     return leaky(x, _uniform(call, low, high) if training else (low + high) / 2)
 
 
-# fmt: off
-add_rules({
-    "dropout": lambda call, x, rate, training: dropped(x, rate * training),
-    "rand rand_like": lambda call, *_: call.graph.uniform(call.shape),
-    "randn randn_like": lambda call, *_: call.graph.normal(call.shape),
-    "uniform": lambda call, x, low, high: _uniform(call, low, high),
-    "normal_": lambda call, x, mean, deviation: _normal(call, mean, deviation),
-    "exponential": lambda call, x, rate: (
-        # A draw of exactly 0 would make Gumbel noise infinite.
-        -(-call.graph.uniform(x.shape).maximum(2**-25)).apply("log1p") / rate
-    ),
-    "randint": lambda call, *arguments: _integers(call, *arguments[:-1]),
-    "randint_like": lambda call, x, *bounds: _integers(call, *bounds),
-    "randperm": lambda call, _: sorting_order(call.graph.uniform(call.shape), 0, descending=False),
-})
-# fmt: on
+@rule("rand", "rand_like")
+def _standard_uniform(call: Call, *_: Any) -> Value:
+    return call.graph.uniform(call.shape)
+
+
+@rule("randn", "randn_like")
+def _standard_normal(call: Call, *_: Any) -> Value:
+    return call.graph.normal(call.shape)
+
+
+@rule("exponential")
+def _exponential(call: Call, x: Value, rate: float) -> Value:
+    # A draw of exactly 0 would make Gumbel noise infinite.
+    return -(-call.graph.uniform(x.shape).maximum(2**-25)).apply("log1p") / rate
+
+
+@rule("randperm")
+def _permutation(call: Call, *_: Any) -> Value:
+    return sorting_order(call.graph.uniform(call.shape), 0, descending=False)
+
+
+rule("dropout")(lambda call, x, rate, training: dropped(x, rate * training))
+rule("uniform")(lambda call, x, low, high: _uniform(call, low, high))
+rule("normal_")(lambda call, x, mean, deviation: _normal(call, mean, deviation))
+rule("randint")(lambda call, *arguments: _integers(call, *arguments[:-1]))
+rule("randint_like")(lambda call, x, *bounds: _integers(call, *bounds))
