@@ -1,6 +1,7 @@
 """Compares three compiled steps with eager PyTorch's, on the smallest model of each family.
 
-Families with no member of up to 30 million parameters are left out. Prints a Markdown table, and fails if any model compiles to a different result.
+Families with no member of up to 30 million parameters are left out. Prints a Markdown table,
+and fails if any model compiles to a different result.
 """
 
 import argparse
