@@ -83,7 +83,7 @@ typedef struct {
 } stepc_group_options;
 
 /* Borrows `options` until stepc_compile. */
-stepc_optimizer stepc_groups(const stepc_group_options *options);
+stepc_optimizer stepc_parameter_groups(const stepc_group_options *options);
 
 /* Updates nothing, and makes the gradient of each parameter P the output "gradient.P". */
 stepc_optimizer stepc_gradient_outputs(void);

@@ -78,7 +78,7 @@ class Batch:
         """A tensor or a float, as the step takes it."""
         leaf = self.leaves[index]
         if not isinstance(leaf, Tensor):
-            return torch.tensor(leaf, dtype=torch.float32)
+            return torch.tensor(leaf, dtype=torch.float64)
         if leaf.dtype in DTYPES and leaf.is_contiguous() and not leaf.is_neg():
             return leaf
         return leaf.detach().to(stored_dtype(leaf.dtype)).resolve_neg().contiguous()

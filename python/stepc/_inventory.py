@@ -1,5 +1,6 @@
 """One look at a model: its tensors by name, and all else that its graph may depend on."""
 
+import reprlib
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -21,8 +22,22 @@ def memory_of(tensor: Tensor) -> Memory:
     return tensor.data_ptr(), tensor.dtype, tuple(tensor.shape), tensor.stride()
 
 
+class _Identity:
+    def __init__(self, value: Any) -> None:
+        self._value = value
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and other._value is self._value
+
+    def __hash__(self) -> int:
+        return id(self._value)
+
+    def __repr__(self) -> str:
+        return reprlib.repr(self._value)
+
+
 def as_setting(value: Any) -> Hashable:
-    """What to compare of a scalar, a function, a tensor or a list of them; else `...`."""
+    """What to compare of a scalar, a function, a tensor or a list of them; else its identity."""
     if isinstance(value, _SCALARS):
         return value if value == value else "nan"
     if isinstance(value, Tensor):
@@ -33,7 +48,9 @@ def as_setting(value: Any) -> Hashable:
         return tuple((as_setting(key), as_setting(item)) for key, item in value.items())
     if type(value).__module__ == "numpy" and getattr(value, "ndim", None) == 0:
         return as_setting(value.item())
-    return value if callable(value) and hasattr(value, "__name__") else ...
+    if isinstance(value, set | frozenset) and len(value) <= _LONGEST_SETTING:
+        return frozenset(map(as_setting, value))
+    return value if callable(value) and hasattr(value, "__name__") else _Identity(value)
 
 
 def walk(roots: Mapping[str, nn.Module]) -> Iterator[tuple[str, nn.Module]]:
@@ -51,10 +68,16 @@ def attributes_of(module: nn.Module) -> Iterator[tuple[str, Any]]:
 
 
 class Inventory:
-    """`roots` maps a prefix to a module. `loose` parameters belong only to an optimizer."""
+    """`roots` maps a prefix to a module. `loose` parameters belong only to an optimizer, and
+    `helpers` are objects other than modules that the step calls, such as a Keras loss."""
 
-    def __init__(self, roots: Mapping[str, nn.Module], loose: Iterable[Tensor] = ()) -> None:
-        self.roots = roots
+    def __init__(
+        self,
+        roots: Mapping[str, nn.Module],
+        loose: Iterable[Tensor] = (),
+        helpers: Mapping[str, object] | None = None,
+    ) -> None:
+        self.roots, self.helpers = roots, helpers or {}
         self.tensors: dict[str, Tensor] = {}  # Tied ones under their first name alone.
         self.settings: dict[str, Hashable] = {}
         self.aliases: dict[str, str] = {}  # The later names of tied tensors.
@@ -65,6 +88,8 @@ class Inventory:
         attributes: dict[str, Tensor] = {}
         for prefix, module in walk(roots):
             self._add_module(prefix, module, attributes)
+        for name, helper in self.helpers.items():
+            self.settings |= {f"{name}.{key}": as_setting(x) for key, x in vars(helper).items()}
         for name, tensor in attributes.items():
             self.unsaved.add(name)
             self._add_tensor(name, tensor)

@@ -188,7 +188,7 @@ graph_file_parse = checked("graph_file_parse", c_char_p, POINTER(c_void_p))
 graph_file_close = function("graph_file_close", None, c_void_p)
 graph_file_save = checked("graph_file_save", c_void_p, c_void_p, c_char_p, c_bool)
 
-groups = function("groups", Optimizer, POINTER(GroupOptions))
+groups = function("parameter_groups", Optimizer, POINTER(GroupOptions))
 gradient_outputs = function("gradient_outputs", Optimizer)
 
 compile_step = checked("compile", c_void_p, c_void_p, POINTER(StepOptions), POINTER(c_void_p))

@@ -4,6 +4,7 @@ import inspect
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -59,6 +60,17 @@ class Objective:
         prefix = "loss" if not hasattr(self.model, "loss") else "stepc.loss"
         modules = [self.model, *(owner for owner in owners if isinstance(owner, nn.Module))]
         return dict(zip(("", prefix), modules, strict=False))
+
+    @property
+    def helpers(self) -> dict[str, object]:
+        """The loss or the forward function, if it is an object with fields that is no module."""
+        given = {"loss": self.loss, "forward": self.forward}
+        owners = {name: getattr(f, "__self__", f) for name, f in given.items()}
+        return {
+            name: owner
+            for name, owner in owners.items()
+            if hasattr(owner, "__dict__") and not isinstance(owner, nn.Module | type | ModuleType)
+        }
 
     def _call_model(self, *inputs: Any) -> Any:
         if not is_keras_model(self.model):

@@ -68,6 +68,8 @@ class ModelSnapshot:
         for module in self._modules:
             for held in (vars(module), module._parameters, module._buffers, module._modules):
                 self._add(held, is_whole=True)
+        for helper in inventory.helpers.values():
+            self._add(vars(helper), is_whole=True)
         self._snapshot = Snapshot(self._tensors.values(), self._containers.values())
         self._attributes = list(map(vars, self._modules))
         self._summary = self._summarise()

@@ -70,6 +70,8 @@ class Step:
         with self._lock:
             self.updated = False
             given, trains = Batch.of(batch), bool(self._optimizers)
+            if trains:
+                self._tasks.check_inputs(given)
             task = self._tasks.training() if trains else self._tasks.evaluation()
             variant = self._variants["training" if trains else "evaluation"].find(task, given)
             lease = self._optimizers.lease(task.inventory, variant.trained)

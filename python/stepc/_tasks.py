@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+from ._batch import Batch
 from ._capture import Task
 from ._inventory import Inventory
 from ._objective import Objective, is_keras_model
@@ -34,13 +35,22 @@ class Tasks:
             )
         return self._current("training", self._new_training)
 
+    def check_inputs(self, batch: Batch) -> None:
+        for index, leaf in enumerate(batch.leaves):
+            if getattr(leaf, "grad_fn", None) is not None:
+                self._warn(
+                    "history",
+                    f"{batch.names[index]} was computed from parameters that get no gradient from "
+                    "this step; move that computation into the model, or detach it",
+                )
+
     def _current(self, kind: str, make: Callable[[Inventory], Task]) -> Task:
         parameters = self._optimizers.parameters()
         if kind in self._kept:
             task, old_parameters, snapshot = self._kept[kind]
             if are_identical(parameters, old_parameters) and snapshot.holds():
                 return task
-        task = make(Inventory(self._objective.roots, parameters))
+        task = make(Inventory(self._objective.roots, parameters, self._objective.helpers))
         self._kept[kind] = task, parameters, ModelSnapshot(task.inventory)
         return task
 

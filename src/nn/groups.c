@@ -91,7 +91,7 @@ static void build(stepc_graph *g, const stepc_trainable *trainables, size_t coun
     free(updates);
 }
 
-stepc_optimizer stepc_groups(const stepc_group_options *options)
+stepc_optimizer stepc_parameter_groups(const stepc_group_options *options)
 {
     return (stepc_optimizer){build, options};
 }

@@ -1,8 +1,10 @@
 """What capture makes of the code that people write: gradients' paths, writes and batch sizes."""
 
 import copy
+import enum
 import functools
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -93,6 +95,20 @@ def write_under_no_grad(m, x):
     return weighed(h)
 
 
+def teacher_in_inference_mode(m, x):
+    with torch.inference_mode():
+        target = m(x).tanh()
+    return weighed(m(x) * target.clone())
+
+
+def frozen_for_one_use(m, x):
+    h = m(x)
+    m[1].requires_grad_(False)
+    judged = m[1](h)
+    m[1].requires_grad_(True)
+    return weighed(judged)
+
+
 def straight_through(m, x):
     h = m(x)
     return weighed(h + (h.round() - h).detach())
@@ -120,6 +136,8 @@ def writes_through_views(m, x):
         grad_enabled_inside_no_grad,
         no_op_under_no_grad,
         write_under_no_grad,
+        teacher_in_inference_mode,
+        frozen_for_one_use,
         straight_through,
         autocast_turned_off,
         writes_through_views,
@@ -220,11 +238,56 @@ def test_capture_leaves_the_model_as_it_was():
         m.seen.append(m.features)
         return weighed(m[1](m.features))
 
-    with pytest.warns(stepc.CompileWarning, match="stores tensors in features"):
+    with pytest.warns(stepc.CompileWarning, match="changes .*features"):
         stepc.compile(model, None, torch.optim.SGD(model.parameters()), forward=forward)(rows(2))
     assert model.seen is seen
     assert not seen
     assert not hasattr(model, "features")
+
+
+class CachesPositions(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.width, self.cache = 0, None
+
+    def forward(self, x):
+        if self.width != x.shape[1]:
+            self.width, self.cache = x.shape[1], torch.arange(x.shape[1]).cos()
+        return x * self.cache
+
+
+def test_a_cache_that_depends_on_shapes_alone_is_harmless():
+    model = nn.Sequential(two_layers(), CachesPositions())
+    assert assert_trains_like_eager(lambda m, x: weighed(m(x)), model) == 1
+
+
+def test_writing_to_an_input_and_passing_one_with_a_history_get_warnings():
+    model = two_layers()
+    optimizer = torch.optim.SGD(model.parameters())
+    step = stepc.compile(model, None, optimizer, forward=lambda m, x: weighed(m(x.mul_(2))))
+    with pytest.warns(stepc.CompileWarning, match=r"writes to batch\[0\]"):
+        step(rows(3))
+    with pytest.warns(stepc.CompileWarning, match="get no gradient"):
+        step(model(rows(3)))
+
+
+def test_replaced_objects_and_a_loss_objects_fields_are_noticed():
+    class Loss:
+        factor = None
+
+        def __call__(self, y, _):
+            return y.sum() * 0 + self.factor * model.phase.value
+
+    phases, loss, model = enum.Enum("Phase", "FIRST SECOND"), Loss(), two_layers()
+    step = stepc.compile(model, loss, torch.optim.SGD(model.parameters()))
+    for loss.factor, model.phase in ((1, phases.FIRST), (1, phases.SECOND), (3, phases.SECOND)):
+        assert step(rows(2), None) == loss.factor * model.phase.value
+
+
+def test_two_threads_capture_at_once():
+    with ThreadPoolExecutor(2) as pool:
+        compiles = pool.map(assert_trains_like_eager, (detached_target, straight_through))
+        assert list(compiles) == [1, 1]
 
 
 def test_a_forward_hook_is_compiled_in_with_a_warning():
@@ -353,6 +416,26 @@ def branching(is_special, m, x):
 def test_a_branch_on_the_batch_size_is_followed(is_special, batches):
     forward = functools.partial(branching, is_special)
     assert assert_trains_like_eager(forward, batches=batches) == 2
+
+
+@pytest.mark.parametrize("squeeze", [torch.squeeze, lambda x: x.squeeze(0)])
+def test_squeezing_a_batch_of_one_is_followed(squeeze):
+    def forward(m, x):
+        return weighed(squeeze(m(x)).softmax(0))
+
+    assert assert_trains_like_eager(forward, batches=(3, 1, 4)) == 2
+
+
+def test_arithmetic_on_floats_is_pythons():
+    def forward(m, x, a):
+        b = a
+        b *= 2
+        return m(x).sum() * 0 + (1 - a) * 1e7 + b / a + 2 / a - a**2
+
+    model = two_layers()
+    step = stepc.compile(model, None, torch.optim.SGD(model.parameters()), forward=forward)
+    for a in (0.9999999, 0.99999995):
+        assert step(rows(2), a).item() == pytest.approx(forward(model, rows(2), a).item(), 1e-6)
 
 
 def test_a_float_that_the_code_needs_as_a_number_compiles_for_each_value():

@@ -87,7 +87,11 @@ def test_a_weight_reached_in_two_ways_gets_both_gradients():
 
 
 def test_dropout_freezing_and_prediction():
-    model = small_model(keras.layers.Dropout(0.5))
+    model = small_model(
+        keras.layers.Dropout(0.5),
+        keras.layers.SpatialDropout2D(0.2, seed=1),
+        keras.layers.GaussianNoise(0.1),
+    )
     x, labels = photos(4, 8)
     loss = keras.losses.SparseCategoricalCrossentropy()
     step = stepc.compile(model, loss, torch.optim.SGD(model.parameters(), lr=0.1))

@@ -1,6 +1,7 @@
 """What cannot be compiled is refused, all at once and with its place."""
 
 import random
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -144,6 +145,66 @@ class OwnGenerator(nn.Module):
         return x * self.generator.random()
 
 
+class StartsFromItsFirstBatch(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.is_ready = False
+        self.register_buffer("mean", torch.zeros(4))
+
+    def forward(self, x):
+        if not self.is_ready:
+            self.mean.copy_(x.detach().mean(0))
+            self.is_ready = True
+        return x - self.mean
+
+
+class Remembers(nn.Module):
+    def __init__(self, memory, remember):
+        super().__init__()
+        self.memory, self.remember = memory, remember
+
+    def forward(self, x):
+        return x + self.remember(self, x.detach().mean(0))
+
+
+def lazy_average(module, new):
+    module.memory = new if module.memory is None else 0.9 * module.memory + 0.1 * new
+    return module.memory
+
+
+def bank(module, new):
+    module.memory.items.append(new)
+    return sum(module.memory.items)
+
+
+def count_samples(module, _):
+    module.memory["seen"] += 1
+    return module.memory["seen"]
+
+
+class SharesMemory(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("whole", torch.zeros(8))
+        self.part = self.whole[:4]
+
+    def forward(self, x):
+        self.whole.add_(1)
+        return x * self.part
+
+
+class SwapsData(SharesMemory):
+    def forward(self, x):
+        old = self.whole.data
+        self.whole.data = old + 1
+        return x * old[:4]
+
+
+def seeded(x):
+    torch.manual_seed(1)
+    return x * torch.rand(4)
+
+
 def hooked(x):
     x.register_hook(lambda gradient: -gradient)
     return x
@@ -160,8 +221,18 @@ def in_bfloat16(x):
         (lambda x: x * random.random(), "random numbers"),
         (lambda x: x * np.random.beta(1, 1), "random numbers"),  # noqa: NPY002
         (OwnGenerator(), "random numbers"),
-        (Counter(), "'1.calls', which changes in each call"),
-        (PlainAverage(), "'1.mean', which is read and then replaced"),
+        (lambda x: x * np.random.default_rng().random(), "random numbers"),
+        (seeded, "seed of its own"),
+        (lambda x: x * torch.rand(4, generator=torch.Generator()), "seed of its own"),
+        (Counter(), "for the next in 1.calls"),
+        (PlainAverage(), "for the next in 1.mean"),
+        (StartsFromItsFirstBatch(), "for the next in 1.is_ready"),
+        (Remembers(None, lazy_average), "for the next in 1.memory"),
+        (Remembers(SimpleNamespace(items=[]), bank), "for the next in 1.memory.items[0]"),
+        (Remembers({"seen": 0}, count_samples), "for the next in 1.memory['seen']"),
+        (SharesMemory(), "whose memory '1.part' shares"),
+        (SwapsData(), "old .data"),
+        (lambda x: torch.autograd.grad(x.sin().sum(), x, create_graph=True)[0], "takes itself"),
         (ClipsItsWeight(4, 4), "trainable parameter '1.weight'"),
         (hooked, "hook on a tensor's gradient"),
         (in_bfloat16, "autocast"),
@@ -171,6 +242,12 @@ def in_bfloat16(x):
 )
 def test_what_would_be_silently_wrong_is_refused(function, cause):
     assert cause in refusal_of(function)
+
+
+def test_a_first_call_made_beforehand_settles_the_state():
+    step, model = step_through(StartsFromItsFirstBatch())
+    model(torch.zeros(2, 4))
+    assert step.verify(torch.ones(3, 4), None)
 
 
 def test_a_tensor_computed_from_parameters_beforehand_is_refused():

@@ -15,13 +15,19 @@ from torch.utils import _pytree as pytree
 
 from .._batch import Batch
 from .._inventory import Inventory, Memory, memory_of, walk
-from ..errors import InputError
+from ..errors import Error, InputError
 from . import watch
 from .interceptor import Interceptor
+from .python_state import PythonState
+from .randomness import foreign_randomness
 from .rewrites import cumulative_batch_norm
 from .task import Task
 
 _PLAIN_OUTPUTS = (Tensor, bool, int, float, str, type(None), torch.SymInt, torch.SymFloat)
+
+
+class ExportError(Exception):
+    """torch.export failed, with the exception that is its cause."""
 
 
 @dataclass(frozen=True)
@@ -111,40 +117,43 @@ class _Exporter:
         findings, inventory = self._findings, self._task.inventory
         leaves = list(self._batch.leaves)
         for index, tensor in zip(self._indices, inputs, strict=True):
+            if isinstance(leaves[index], float):
+                self._interceptor.add_number(tensor)
             leaves[index] = tensor
-        buffers = [(prefix, m._buffers, dict(m._buffers)) for prefix, m in walk(inventory.roots)]
+        buffers = [(m._buffers, dict(m._buffers)) for _, m in walk(inventory.roots)]
         for name, stand_in in self._traceable.tensors().items():
             self._interceptor.add_stand_in(self._tensors[name], stand_in)
         self._interceptor.lengths = [
             x.shape[0] if isinstance(x, Tensor) and x.ndim else None for x in leaves
         ]
+        state = PythonState(inventory)
         with (
+            warnings.catch_warnings(record=True) as findings.warnings,
             watch.custom_gradients(findings, self._locate),
             watch.size_conditions(findings, self._locate),
-            watch.foreign_randomness(findings, inventory),
-            watch.attribute_writes(findings, inventory),
+            foreign_randomness(findings, self._locate, list(state.values.values())),
             cumulative_batch_norm(),
-            warnings.catch_warnings(record=True) as findings.warnings,
             self._interceptor,
         ):
             warnings.simplefilter("default", UserWarning)  # Such as that a loss broadcasts.
             loss, outputs = self._task.run(*pytree.tree_unflatten(leaves, self._batch.structure))
         results = [tensor.clone() for tensor in self._flatten(loss, outputs)]
         self._write_back(buffers)
+        self._interceptor.finish()
+        findings.changed = state.changes_to(PythonState(inventory))
         return results
 
-    def _write_back(self, buffers: list[tuple[str, dict[str, Any], dict[str, Any]]]) -> None:
+    @staticmethod
+    def _write_back(buffers: list[tuple[dict[str, Any], dict[str, Any]]]) -> None:
         """`self.mean = 0.9 * self.mean + ...` on a buffer, which export drops in a submodule."""
         writes = []
-        for prefix, held, before in buffers:
+        for held, before in buffers:
             for key, new in list(held.items()):
                 old = before.get(key)
                 if new is old or new is None:
                     continue
                 if old is not None and _describe(old) == _describe(new):
                     writes.append((old, new.detach().clone()))
-                else:
-                    self._findings.new_tensors.append(prefix + key)
                 held[key] = old
         for old, new in writes:
             old.detach().copy_(new)
@@ -186,6 +195,10 @@ class _Exporter:
                     dynamic_shapes=(varies,) if self._attempt.any_batch else None,
                     strict=False,
                 )
+            except Error:
+                raise
+            except Exception as error:
+                raise ExportError from error
             finally:
                 self._interceptor.restore_strays()
         indices = iter(self._indices)

@@ -117,15 +117,16 @@ def cumulative_batch_norm() -> Iterator[None]:
         yield
 
 
-def _getattr(name: str, accessor: str) -> Any:
-    return getattr(getattr(Tensor, name), accessor)
+def accessor(name: str, method: str) -> Any:
+    return getattr(getattr(Tensor, name), method)
 
 
+GET_DATA, SET_DATA = accessor("data", "__get__"), accessor("data", "__set__")
 REWRITES: dict[Any, Callable[..., Any]] = {
     F.one_hot: _one_hot,
     Tensor.fill_diagonal_: _fill_diagonal,
-    _getattr("data", "__get__"): Tensor.detach,
-    _getattr("data", "__set__"): _set_data,
+    GET_DATA: Tensor.detach,
+    SET_DATA: _set_data,
     **dict.fromkeys((torch.tensor, torch.as_tensor), _tensor_of_sizes),
     **dict.fromkeys((torch.take_along_dim, Tensor.take_along_dim), _take_along_dim),
     **dict.fromkeys((torch.diag, Tensor.diag), _diag),

@@ -1,5 +1,6 @@
 """Captures a task as generally as its code allows, and explains it when there is no way."""
 
+import threading
 import traceback
 import warnings
 
@@ -12,57 +13,22 @@ from .._graph import Graph
 from .._importer import DATA_DEPENDENT, FixedBatchError, RefusedError, import_graph
 from .._refusal import Place, Refusal, stack_level, unsupported
 from ..errors import CompileWarning, Error, InputError, ShapeError
+from . import history
 from .captured import Captured
-from .export import Attempt, Exported, export
+from .export import Attempt, ExportError, export
 from .task import Task
 from .watch import Findings, Locator
 
+_ONE_AT_A_TIME = threading.RLock()  # Export and the watchers patch what all threads share.
 _WORDS_OF_TYPES = ("dtype", "scalar type", " type ", "must be tensor", "not implemented for")
 
 
-class _ExportError(Exception):
-    """torch.export failed, with the exception that is its cause."""
-
-
-def _export(task: Task, batch: Batch, attempt: Attempt, findings: Findings) -> Exported:
-    try:
-        exported = export(task, batch, attempt, findings)
-        if findings.new_numbers:
-            _refuse_counters(task, batch, attempt, findings)
-    except Error:
-        raise
-    except Exception as error:
-        raise _ExportError from error
-    return exported
-
-
-def _refuse_counters(task: Task, batch: Batch, attempt: Attempt, findings: Findings) -> None:
-    """An attribute that settles, such as a cached size, is harmless. One that moves on is state."""
-    changes = findings.new_numbers.values()
-    old = [(module, key, vars(module)[key]) for module, key, _ in changes]
-    again = Findings()
-    try:
-        for module, key, value in changes:
-            vars(module)[key] = value
-        export(task, batch, attempt, again)
-    finally:
-        for module, key, value in old:
-            vars(module)[key] = value
-    for name in again.new_numbers:
-        what = f"the attribute '{name}', which changes in each call; make it a buffer"
-        findings.refusals.append(Refusal(what))
-
-
 def _capture(task: Task, batch: Batch, attempt: Attempt, findings: Findings) -> Captured:
-    exported = _export(task, batch, attempt, findings)
+    exported = export(task, batch, attempt, findings)
     graph = Graph(draws=task.draws)
     imported = import_graph(
         graph, exported.module, exported.sources, task.inventory, task.trainable, batch
     )
-    for name in findings.new_tensors:
-        if name in imported.read:
-            what = f"'{name}', which is read and then replaced; make it a buffer of one shape"
-            findings.refusals.append(Refusal(what))
     if findings.refusals:
         raise RefusedError([])
     results = iter(imported.results)
@@ -138,7 +104,7 @@ def _capture_any_batch(
         captured = _capture(task, batch, Attempt(True, any_floats), trial)
     except FixedBatchError as error:
         notes["batch"] = _fixed_batch_warning(_fixing_code(batch, trial) or str(error))
-    except _ExportError as error:
+    except ExportError as error:
         cause = _refusals_of(error, task)[0]
         if cause.what == DATA_DEPENDENT:
             findings.refusals += trial.refusals
@@ -152,7 +118,7 @@ def _capture_any_batch(
         if reason := _fixing_code(batch, trial):
             notes["batch"] = _fixed_batch_warning(reason)
         if captured.mismatch(batch) is None:
-            findings.new_tensors, findings.warnings = trial.new_tensors, trial.warnings
+            findings.changed, findings.warnings = trial.changed, trial.warnings
             return captured
     return _capture(task, batch, Attempt(False, any_floats), findings)
 
@@ -167,6 +133,11 @@ def _check_tensors(task: Task) -> None:
 
 def capture(task: Task, batch: Batch, warned: set[str]) -> Captured:
     """`warned` holds the topics that the user has heard of already."""
+    with _ONE_AT_A_TIME:
+        return _capture_and_explain(task, batch, warned)
+
+
+def _capture_and_explain(task: Task, batch: Batch, warned: set[str]) -> Captured:
     _check_tensors(task)
     has_floats = any(isinstance(leaf, float) for leaf in batch.leaves)
     notes: dict[str, str] = {}
@@ -175,7 +146,7 @@ def capture(task: Task, batch: Batch, warned: set[str]) -> Captured:
         try:
             captured = _capture_any_batch(task, batch, any_floats, findings, notes)
             break
-        except (_ExportError, RefusedError) as error:
+        except (ExportError, RefusedError) as error:
             refusals = [*findings.refusals, *_refusals_of(error, task)]
             cause = error.__cause__
             notes = {
@@ -186,12 +157,17 @@ def capture(task: Task, batch: Batch, warned: set[str]) -> Captured:
         _raise_eager_error(task, batch)
         raise unsupported(refusals) from cause
 
+    verdict = history.judge(task, batch, findings.changed) if findings.changed else None
+    if isinstance(verdict, Refusal):
+        raise unsupported([verdict])
+    if verdict:
+        notes["attributes"] = verdict
     for caught in findings.warnings:
         warnings.warn(caught.message, stacklevel=stack_level())
-    if findings.new_tensors:
-        notes["attributes"] = (
-            f"the code stores tensors in {', '.join(findings.new_tensors[:5])}, which a compiled "
-            "step does not do. Return what you want to see, and keep state in buffers."
+    if written := [batch.names[index] for index in captured.imported.written_inputs]:
+        notes["inputs"] = (
+            f"the code writes to {', '.join(written)}, but a compiled step writes to a copy that "
+            "neither the caller nor another argument sees. Return the result, or use a buffer."
         )
     if task.inventory.hooked:
         notes["hooks"] = (

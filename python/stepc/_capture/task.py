@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from .._inventory import Inventory, attributes_of, walk
+from .._inventory import Inventory
+from .python_state import PythonState
 
 
 @dataclass(frozen=True)
@@ -21,30 +22,32 @@ class Task:
     @contextlib.contextmanager
     def attributes_kept(self) -> Iterator[None]:
         """Export would leave its stand-ins in new attributes, and copies in place of lists."""
-        modules = [module for _, module in walk(self.inventory.roots)]
-        containers: list[Any] = [vars(module) for module in modules]
-        containers += [m._buffers for m in modules if type(m._buffers) is dict]
-        containers += [x for m in modules for _, x in attributes_of(m) if type(x) in (list, dict)]
-        kept = [(container, container.copy()) for container in containers]
+        state = PythonState(self.inventory)
         try:
             yield
         finally:
-            for container, contents in kept:
-                container.clear()
-                (container.extend if isinstance(container, list) else container.update)(contents)
+            state.restore()
+
+    @contextlib.contextmanager
+    def tensors_kept(self) -> Iterator[None]:
+        """Undoes writes to the model's tensors, and random draws."""
+        tensors = self.inventory.tensors.values()
+        kept = [(x, x.requires_grad, x.detach(), x.detach().clone()) for x in tensors]
+        try:
+            with torch.random.fork_rng(devices=[]):
+                yield
+        finally:
+            for tensor, requires_grad, memory, contents in kept:
+                if tensor.is_leaf:
+                    tensor.data, tensor.requires_grad = memory, requires_grad
+                if tensor.layout is torch.strided and not torch.equal(memory, contents):
+                    memory.copy_(contents)
 
     @contextlib.contextmanager
     def rehearsal(self) -> Iterator[None]:
-        """For running eagerly: undoes what that does to the model, and its random draws."""
-        kept = [(x, x.detach(), x.detach().clone()) for x in self.inventory.tensors.values()]
-        try:
-            with self.attributes_kept(), torch.random.fork_rng(devices=[]):
-                yield
-        finally:
-            for tensor, memory, contents in kept:
-                tensor.data = memory
-                if tensor.layout is torch.strided and not torch.equal(memory, contents):
-                    memory.copy_(contents)
+        """For running eagerly without a trace."""
+        with self.tensors_kept(), self.attributes_kept():
+            yield
 
 
 @contextlib.contextmanager

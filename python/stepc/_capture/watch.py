@@ -1,20 +1,19 @@
 """Watches the user's code while torch.export runs it, for all that the graph would hide."""
 
 import contextlib
-import random
 import sys
+import threading
 import traceback
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 from unittest import mock
 from warnings import WarningMessage
 
 import torch
-from torch import Tensor, nn
 from torch.autograd.function import BackwardCFunction
 
-from .._inventory import Inventory, as_setting, attributes_of, walk
+from .._inventory import Inventory, walk
 from .._refusal import Place, Refusal, is_users
 
 
@@ -25,8 +24,7 @@ class Findings:
     conditions: list[tuple[Any, bool]] = field(default_factory=list)  # On sizes, and how each fell.
     fixed_at: dict[int, Place] = field(default_factory=dict)  # Where a leaf's length became fixed.
     first_fixed_at: Place | None = None  # Where any size was first taken as a plain number.
-    new_tensors: list[str] = field(default_factory=list)  # Attributes that the code set.
-    new_numbers: dict[str, tuple[nn.Module, str, Any]] = field(default_factory=dict)
+    changed: list[str] = field(default_factory=list)  # Python values that the code changed.
 
 
 class Locator:
@@ -34,6 +32,11 @@ class Locator:
 
     def __init__(self, inventory: Inventory) -> None:
         self._paths = {id(module): prefix.rstrip(".") for prefix, module in walk(inventory.roots)}
+        self._thread = threading.get_ident()
+
+    def is_capturing(self) -> bool:
+        """Patches apply to every thread, but watch only this one."""
+        return threading.get_ident() == self._thread
 
     def __call__(self) -> Place:
         return self.among(list(traceback.walk_stack(sys._getframe(1))))
@@ -56,7 +59,7 @@ def custom_gradients(findings: Findings, locate: Locator) -> Iterator[None]:
     applied: list[tuple[Any, Place]] = []
 
     def note(context: Any) -> None:
-        if torch.is_grad_enabled():
+        if torch.is_grad_enabled() and locate.is_capturing():
             applied.append((context, locate()))
 
     try:
@@ -95,46 +98,3 @@ def size_conditions(findings: Findings, locate: Locator) -> Iterator[None]:
         for kind, name in watched:
             patches.enter_context(mock.patch.object(kind, name, noting(getattr(kind, name))))
         yield
-
-
-def _generator_states(modules: Iterable[nn.Module]) -> Hashable:
-    states: list[Any] = [random.getstate()]
-    if numpy := sys.modules.get("numpy"):
-        states.append(numpy.random.get_bit_generator().state)
-    for module in modules:
-        for _, value in attributes_of(module):
-            if isinstance(value, random.Random):
-                states.append(value.getstate())
-            elif numpy and isinstance(value, numpy.random.Generator):
-                states.append(value.bit_generator.state)
-            elif numpy and isinstance(value, numpy.random.RandomState):
-                states.append(value.get_state())
-    return tuple(map(str, states))
-
-
-@contextlib.contextmanager
-def foreign_randomness(findings: Findings, inventory: Inventory) -> Iterator[None]:
-    modules = [module for _, module in walk(inventory.roots)]
-    before = _generator_states(modules)
-    yield
-    if _generator_states(modules) != before:
-        what = (
-            "a draw from Python's or NumPy's random numbers, which would be the same in every "
-            "step; use torch.rand, or draw outside and pass the result as an argument"
-        )
-        findings.refusals.append(Refusal(what))
-
-
-@contextlib.contextmanager
-def attribute_writes(findings: Findings, inventory: Inventory) -> Iterator[None]:
-    """Export undoes these, and a compiled step runs no Python that could repeat them."""
-    before = [(prefix, m, dict(attributes_of(m))) for prefix, m in walk(inventory.roots)]
-    yield
-    for prefix, module, old in before:
-        for key, value in attributes_of(module):
-            previous = old.get(key)
-            if isinstance(value, Tensor) and value is not previous:
-                findings.new_tensors.append(prefix + key)
-            is_number = type(value) in (bool, int, float) and previous is not None
-            if is_number and as_setting(value) != as_setting(previous):
-                findings.new_numbers[prefix + key] = (module, key, value)

@@ -44,7 +44,7 @@ class Imported:
     inputs: dict[int, Value] = field(default_factory=dict)  # By the batch's leaf.
     variables: dict[str, Value] = field(default_factory=dict)
     constants: dict[str, Tensor] = field(default_factory=dict)  # Those that the inventory lacks.
-    read: set[str] = field(default_factory=set)
+    written_inputs: list[int] = field(default_factory=list)
     written: set[str] = field(default_factory=set)
     results: list[Value] = field(default_factory=list)
     result_dtypes: dict[Value, torch.dtype] = field(default_factory=dict)  # As PyTorch has them.
@@ -63,6 +63,11 @@ def _aliases_in(tree: Any) -> list[Alias]:
     return [leaf for leaf in pytree.tree_leaves(tree) if isinstance(leaf, Alias)]
 
 
+def _span_of(tensor: Tensor) -> tuple[int, int]:
+    reach = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
+    return tensor.data_ptr(), tensor.data_ptr() + (reach + 1) * tensor.element_size()
+
+
 class _Interpreter:
     def __init__(self, graph: Graph, symbols: Symbols) -> None:
         self.imported = Imported(graph, symbols)
@@ -70,6 +75,7 @@ class _Interpreter:
         self._operations = Operations(self._graph, symbols, self._add_table)
         self._tables: dict[Any, Value] = {}
         self._cells: dict[str, Cell] = {}
+        self._input_cells: dict[int, Cell] = {}
         self._refusals: Refusals = {}  # Of effects, which count whether or not a result is used.
 
     # ---- Sources ----
@@ -108,8 +114,8 @@ class _Interpreter:
 
     def input(self, index: int, name: str, fake: Tensor) -> Alias:
         value = self._graph.call("input", name, fake.dtype, self._symbols.shape(fake))
-        self.imported.inputs[index] = value
-        return Alias(fake, Cell(value))
+        self.imported.inputs[index], self._input_cells[index] = value, Cell(value)
+        return Alias(fake, self._input_cells[index])
 
     # ---- Nodes ----
 
@@ -141,6 +147,7 @@ class _Interpreter:
         if isinstance(target, OpOverload) and target._schema.name.startswith(_IGNORED):
             return None
 
+        tracks = tracks and not node.meta.get("custom", {}).get("is_inference")
         place = _place_of(node)
         operands = _aliases_in((args, kwargs))
         inherited: Refusals = {}
@@ -223,20 +230,38 @@ class _Interpreter:
 
     # ---- Effects ----
 
+    def _refuse_overlaps(self, tensors: dict[str, Tensor]) -> None:
+        """Each variable has a cell of its own, so none would see a write to another."""
+        spans = {x: _span_of(tensors[x]) for x in self.imported.variables if self._cells.get(x)}
+        for name in self.imported.written:
+            begin, end = spans[name]
+            for other, span in spans.items():
+                if (
+                    other != name
+                    and self._cells[other].is_read
+                    and begin < span[1]
+                    and span[0] < end
+                ):
+                    self._refusals[
+                        Refusal(f"a write to '{name}', whose memory '{other}' shares")
+                    ] = None
+
     def finish(self, results: Sequence[Alias], tensors: dict[str, Tensor]) -> Imported:
         imported = self.imported
         self._graph.set_scope("")
         for alias in results:
             self._refusals |= alias.cell.refusals
         for name, cell in self._cells.items():
-            if cell.is_read:
-                imported.read.add(name)
             if cell.value is not None and cell.value is not imported.variables[name]:
                 self._refusals |= cell.refusals
                 self._graph.effect("assign", imported.variables[name], cell.value)
                 imported.written.add(name)
                 if (tensors | imported.constants)[name].dtype in WIDENED:
                     self._refusals[Refusal(f"a write to '{name}'; make it int64")] = None
+        self._refuse_overlaps(tensors | imported.constants)
+        imported.written_inputs = [
+            index for index, x in self._input_cells.items() if x.value is not imported.inputs[index]
+        ]
         if self._refusals:
             raise RefusedError(list(self._refusals))
         for alias in results:

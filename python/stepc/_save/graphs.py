@@ -159,4 +159,8 @@ def capture_evaluation(
     objective: Objective, inputs: tuple[Any, ...], warned: set[str]
 ) -> SavedGraph:
     with in_mode(objective.model, training=False):
-        return _capture(Task(objective.predicted, Inventory(objective.roots), ()), inputs, warned)
+        return _capture(
+            Task(objective.predicted, Inventory(objective.roots, helpers=objective.helpers), ()),
+            inputs,
+            warned,
+        )
