@@ -131,17 +131,28 @@ def compare(
     return errors
 
 
-def errors_from_float64(
-    model: nn.Module, loss: Callable[..., Tensor], inputs: Tensor, target: Tensor
-) -> tuple[float, float]:
-    """The worst gradient of stepc, and of PyTorch in float32. Shows what rounding alone does."""
+class Float64Judge:
+    """Tells how far the worst gradient of one batch is from PyTorch's in float64."""
 
-    def eager_gradients(peer: nn.Module, given: Tensor) -> dict[str, Tensor]:
-        torch.autograd.backward(loss(peer(given), target))
+    def __init__(
+        self, model: nn.Module, loss: Callable[..., Tensor], inputs: Tensor, target: Tensor
+    ) -> None:
+        self._model, self._loss, self._inputs, self._target = model, loss, inputs, target
+        self._exact = self._eager_gradients(torch.float64)
+
+    def _eager_gradients(self, dtype: torch.dtype) -> dict[str, Tensor]:
+        peer = copy.deepcopy(self._model).to(dtype)
+        torch.autograd.backward(self._loss(peer(self._inputs.to(dtype)), self._target))
         return {name: x.grad for name, x in peer.named_parameters() if x.grad is not None}
 
-    exact = eager_gradients(copy.deepcopy(model).double(), inputs.double())
-    ours, theirs = Errors(), Errors()
-    ours.note("gradients", stepc.compile(model, loss, None).gradients(inputs, target), exact)
-    theirs.note("gradients", eager_gradients(copy.deepcopy(model), inputs), exact)
-    return max(ours.gradients, ours.near_zero)[0], max(theirs.gradients, theirs.near_zero)[0]
+    def _error_of(self, gradients: Mapping[str, Tensor]) -> float:
+        errors = Errors()
+        errors.note("gradients", gradients, self._exact)
+        return max(errors.gradients, errors.near_zero)[0]
+
+    def pytorch(self) -> float:
+        return self._error_of(self._eager_gradients(torch.float32))
+
+    def stepc(self, device: str) -> float:
+        step = stepc.compile(self._model, self._loss, None, device=device)
+        return self._error_of(step.gradients(self._inputs, self._target))

@@ -28,6 +28,7 @@ SMALL_IMAGE = 128
 MOST_PARAMETERS = 30e6
 TOLERANCE = 5e-2
 LOSS_TOLERANCE = 1e-3
+REFERENCE_TOLERANCE = 1e-4
 ROUNDING_MARGIN = 4
 TORCHVISION = "torchvision/"
 
@@ -88,16 +89,21 @@ def try_model(name: str) -> tuple[str, str]:
     except stepc.Error as error:
         causes = [line[2:] for line in str(error).splitlines() if line.startswith("- ")]
         return "refused", "; ".join(cause[:100] for cause in causes or [str(error)])
-    worst, tensor = max(errors.of_tensors, errors.near_zero)
+    worst, _ = max(errors.of_tensors, errors.near_zero)
     details = f"{worst:.0e}" + f", {errors.compiles} compiles" * (errors.compiles > 1)
-    if errors.loss[0] > LOSS_TOLERANCE or errors.statistics[0] > TOLERANCE:
+    if max(errors.loss, errors.statistics)[0] > TOLERANCE:
         return "DIFFERS", f"loss {errors.loss}, statistics {errors.statistics}"
-    if worst <= TOLERANCE:
+    if worst <= TOLERANCE and errors.loss[0] <= LOSS_TOLERANCE:
         return "matches", details
-    ours, theirs = parity.errors_from_float64(model, loss_of, *batches[0])
-    details += f" in `{tensor}`; from float64, stepc is {ours:.0e} and PyTorch {theirs:.0e}"
-    is_rounding = theirs > TOLERANCE / ROUNDING_MARGIN and ours <= ROUNDING_MARGIN * theirs
-    return "ill-conditioned" if is_rounding else "DIFFERS", details
+    judge = parity.Float64Judge(model, loss_of, *batches[0])
+    ours, theirs = judge.stepc("cpu"), judge.pytorch()
+    details += f"; from float64, stepc is {ours:.0e} and PyTorch {theirs:.0e}"
+    if theirs > TOLERANCE / ROUNDING_MARGIN and ours <= ROUNDING_MARGIN * theirs:
+        return "rounding", details
+    # A ReLU may flip on one side only. The slow float64 device has no such luck.
+    exact = judge.stepc("reference")
+    details += f"; the reference device {exact:.0e}"
+    return "rounding" if exact <= REFERENCE_TOLERANCE else "DIFFERS", details
 
 
 def main() -> int:

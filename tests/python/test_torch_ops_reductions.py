@@ -42,6 +42,10 @@ TABLES = {
         lambda s, t, vector: (nn.CosineSimilarity()(s, t), F.cosine_similarity(s, vector, -1, 7.0)),
         lambda u, v, s: (torch.cdist(u, v), torch.cdist(u, u), torch.cdist(s, s.flip(2), 1)),
         lambda u, v: nn.PairwiseDistance()(u, v),
+        lambda u, v: torch.distributions.Normal(u, v.exp()).log_prob(v),
+        lambda u, v: torch.distributions.Categorical(logits=u + v).entropy(),
+        lambda u, v: [F.gaussian_nll_loss(u, v, u * u, True, 0.5, r) for r in REDUCTIONS],
+        lambda u, v: F.gaussian_nll_loss(u, v, u[:, 0].exp()),
     ),
     "ordering": cases(
         lambda ties: (ties.max(1), ties.min(-1, True), ties.max(0)),

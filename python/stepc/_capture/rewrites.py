@@ -4,6 +4,7 @@ A stand-in returns NotImplemented to leave the call as it is.
 """
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
@@ -93,6 +94,24 @@ def _take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> A
     return input.expand(sizes[0]).gather(dim, indices.expand(sizes[1]))
 
 
+def _gaussian_nll_loss(
+    input: Tensor,
+    target: Tensor,
+    var: Tensor | float,
+    full: bool = False,
+    eps: float = 1e-6,
+    reduction: str = "mean",
+) -> Any:
+    """PyTorch's own branches on whether a variance is negative."""
+    variance = var if isinstance(var, Tensor) else torch.full((), var)
+    torch._assert_async((variance >= 0).all(), "a variance is negative")
+    if 0 < variance.ndim < input.ndim:
+        variance = variance[..., None]
+    variance = variance + (variance.clamp(min=eps) - variance).detach()
+    losses = (variance.log() + (input - target) ** 2 / variance + full * math.log(math.tau)) / 2
+    return losses if reduction == "none" else getattr(losses, reduction)()
+
+
 def _set_data(self: Tensor, value: Tensor) -> None:
     self.detach().copy_(value.detach())
 
@@ -124,6 +143,7 @@ def accessor(name: str, method: str) -> Any:
 GET_DATA, SET_DATA = accessor("data", "__get__"), accessor("data", "__set__")
 REWRITES: dict[Any, Callable[..., Any]] = {
     F.one_hot: _one_hot,
+    F.gaussian_nll_loss: _gaussian_nll_loss,
     Tensor.fill_diagonal_: _fill_diagonal,
     GET_DATA: Tensor.detach,
     SET_DATA: _set_data,

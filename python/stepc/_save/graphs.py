@@ -57,7 +57,9 @@ def split_example(objective: Objective, example: Any) -> tuple[tuple[Any, ...], 
         given.copied_arguments(),
     )
     count, model = len(arguments), objective.model
-    may_be_target = objective.loss is not None or not _takes(model, count)
+    last = arguments[-1]
+    is_labels = isinstance(last, Tensor) and last.ndim == 1 and last.dtype == torch.int64
+    may_be_target = objective.loss is not None or is_labels or not _takes(model, count)
     if count > 1 and may_be_target and _takes(model, count - 1):
         return arguments[:-1], arguments[-1]
     return arguments, None

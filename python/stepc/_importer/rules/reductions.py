@@ -157,7 +157,7 @@ add_rules({
     "cumsum": _running(Value.__add__, 0),
     "cumprod": _running(Value.__mul__, 1),
     "any": _any,
-    "all": lambda call, x, *axes: ~_any(call, ~x.cast(torch.bool), *axes),
+    "all _is_all_true": lambda call, x, *axes: ~_any(call, ~x.cast(torch.bool), *axes),
     "logsumexp": _reduction(_log_sum_exp),
     "var": _moments(deviation=False, with_mean=False),
     "std": _moments(deviation=True, with_mean=False),
