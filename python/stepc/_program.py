@@ -25,6 +25,20 @@ class Machine:
     threads: int
 
 
+def attach(state: native.Handle, name: str, tensor: Tensor) -> None:
+    """Lends the tensor's memory to a variable of the state."""
+    described = native.Tensor(
+        name=name.encode(),
+        role=native.ROLES["buffer"],
+        dtype=DTYPES.index(tensor.dtype),
+        rank=tensor.ndim,
+        sizes=tuple(tensor.shape),
+        strides=tensor.stride(),
+        data=tensor.data_ptr(),
+    )
+    native.state_attach(state, described)
+
+
 def _is_dense(tensor: Tensor) -> bool:
     """Its axes lie in some order with no gaps."""
     order = sorted(range(tensor.ndim), key=tensor.stride, reverse=True)
@@ -81,25 +95,13 @@ class Program:
             self._bound.pop(name, None)
             dtype = stored_dtype(tensor.dtype)
             if dtype == tensor.dtype and _is_dense(tensor):
-                self._attach(name, tensor)
+                attach(self._state, name, tensor)
                 self._bound[name] = memory_of(tensor)
                 continue
             with torch.inference_mode(False):
                 copy = torch.empty(tensor.shape, dtype=dtype, device="cpu")
             self._copies.append((copy, tensor))
-            self._attach(name, copy)
-
-    def _attach(self, name: str, tensor: Tensor) -> None:
-        described = native.Tensor(
-            name=name.encode(),
-            role=native.ROLES["buffer"],
-            dtype=DTYPES.index(tensor.dtype),
-            rank=tensor.ndim,
-            sizes=tuple(tensor.shape),
-            strides=tensor.stride(),
-            data=tensor.data_ptr(),
-        )
-        native.state_attach(self._state, described)
+            attach(self._state, name, copy)
 
     def run(self, batch: Batch) -> None:
         for copy, original in self._copies:

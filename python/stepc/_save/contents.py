@@ -12,6 +12,7 @@ from .. import _native as native
 from .._graph import DTYPES, stored_dtype
 from .._inventory import Inventory
 from .._objective import Objective
+from .._program import attach
 from .._refusal import stack_level
 from ..errors import CompileWarning, UnsupportedError
 from .graphs import SavedGraph
@@ -103,16 +104,7 @@ def _write(description: dict[str, Any], tensors: dict[str, Tensor], path: bytes)
     state = native.Handle(native.state_create(0), native.state_free)
     stored = {name: _as_stored(tensor) for name, tensor in tensors.items()}
     for name, tensor in stored.items():
-        described = native.Tensor(
-            name=name.encode(),
-            role=native.ROLES["buffer"],
-            dtype=DTYPES.index(tensor.dtype),
-            rank=tensor.ndim,
-            sizes=tuple(tensor.shape),
-            strides=tensor.stride(),
-            data=tensor.data_ptr(),
-        )
-        native.state_attach(state, described)
+        attach(state, name, tensor)
     native.graph_file_save(file, state, path, True)
 
 
