@@ -61,15 +61,15 @@ def walk(roots: Mapping[str, nn.Module]) -> Iterator[tuple[str, nn.Module]]:
             yield f"{path}." if path else "", module
 
 
-def attributes_of(module: nn.Module) -> Iterator[tuple[str, Any]]:
-    for key, value in vars(module).items():
+def attributes_of(owner: object) -> Iterator[tuple[str, Any]]:
+    for key, value in vars(owner).items():
         if key not in _MODULE_INTERNALS and key not in _BOOKKEEPING:
             yield key, value
 
 
 class Inventory:
     """`roots` maps a prefix to a module. `loose` parameters belong only to an optimizer, and
-    `helpers` are objects other than modules that the step calls, such as a Keras loss."""
+    `helpers` are other objects that the step calls, such as a Keras loss."""
 
     def __init__(
         self,
@@ -89,7 +89,7 @@ class Inventory:
         for prefix, module in walk(roots):
             self._add_module(prefix, module, attributes)
         for name, helper in self.helpers.items():
-            self.settings |= {f"{name}.{key}": as_setting(x) for key, x in vars(helper).items()}
+            self.settings |= {f"{name}.{key}": as_setting(x) for key, x in attributes_of(helper)}
         for name, tensor in attributes.items():
             self.unsaved.add(name)
             self._add_tensor(name, tensor)

@@ -22,16 +22,28 @@ def is_keras_model(model: object) -> bool:
     return _is_keras(model, "Layer")
 
 
-def _is_keras_function(function: object) -> bool:
-    return inspect.isfunction(function) and function.__module__.startswith("keras.")
+def keras_layers(model: Any) -> list[Any]:
+    return list(model._flatten_layers(include_self=False)) if is_keras_model(model) else []
+
+
+def _takes_target_first(function: Any) -> bool:
+    """Keras's loss functions, and those that people write like them."""
+    try:
+        names = list(inspect.signature(getattr(function, "forward", function)).parameters)
+    except (TypeError, ValueError):
+        return False
+    return names[:1] == ["y_true"]
 
 
 def _as_loss(loss: Any) -> Tensor:
     if not isinstance(loss, Tensor) or not loss.is_floating_point():
-        kind = loss.dtype if isinstance(loss, Tensor) else type(loss).__name__
-        raise InputError(f"the loss must be a float tensor, not {kind}")
+        kind = loss.dtype if isinstance(loss, Tensor) else f"a Python {type(loss).__name__}"
+        raise InputError(f"the loss must be a float tensor, not {str(kind).replace('SymF', 'f')}")
     if not all(isinstance(size, int) and size == 1 for size in loss.shape):
-        raise ShapeError(f"the loss must be one number, but has {loss.ndim} axes; take its mean")
+        raise ShapeError(
+            f"the loss must be one number, but has rank {loss.ndim}; take its mean, and in a pair "
+            "put it before the outputs"
+        )
     return loss.reshape(()).to(torch.float32)
 
 
@@ -63,10 +75,12 @@ class Objective:
 
     @property
     def helpers(self) -> dict[str, object]:
-        """The loss or the forward function, if it is an object with fields that is no module."""
+        """Objects with fields besides the modules: the loss or the forward function, and Keras's
+        layers, which it does not make submodules."""
+        layers = keras_layers(self.model)
         given = {"loss": self.loss, "forward": self.forward}
         owners = {name: getattr(f, "__self__", f) for name, f in given.items()}
-        return {
+        return {layer.name: layer for layer in layers} | {
             name: owner
             for name, owner in owners.items()
             if hasattr(owner, "__dict__") and not isinstance(owner, nn.Module | type | ModuleType)
@@ -83,7 +97,7 @@ class Objective:
         assert self.loss is not None
         if _is_keras(self.loss, "Loss"):
             return self.loss(target, outputs)
-        if _is_keras_function(self.loss):
+        if _takes_target_first(self.loss):
             return self.loss(target, outputs).mean()
         return self.loss(outputs, target)
 
@@ -91,7 +105,10 @@ class Objective:
         """The loss and the outputs."""
         if self.loss is not None:
             if len(batch) < 2:
-                raise InputError("the step takes the model's inputs and then the target")
+                raise InputError(
+                    "the step takes the model's inputs and then the target; unpack a loader's "
+                    "batch, as in step(*batch)"
+                )
             outputs = self._call_model(*batch[:-1])
             loss = self._compare(outputs, batch[-1])
         else:

@@ -13,7 +13,8 @@ import torch
 from .errors import UnsupportedError
 
 _MOST_PLACES_LISTED = 3
-_FRAMEWORK = (str(Path(torch.__file__).parent) + "/", str(Path(__file__).parent) + "/", "<frozen")
+_OWN = f"{Path(__file__).parent}/"
+_FRAMEWORK = (f"{Path(torch.__file__).parent}/", _OWN, "<frozen")
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 
@@ -31,13 +32,14 @@ class Place:
 
     @staticmethod
     def among(frames: Iterable[tuple[FrameType, int]], module: str = "") -> "Place":
-        """The first of the frames and their lines that is the user's, else the first of all."""
+        """The first of the frames and their lines that is the user's, or else PyTorch's."""
         first = None
         for frame, line in frames:
             place = Place(module, frame.f_code.co_filename, line)
             if is_users(place.file):
                 return place
-            first = first or place
+            if not place.file.startswith(_OWN):
+                first = first or place
         return first or Place(module)
 
     def __str__(self) -> str:

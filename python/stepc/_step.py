@@ -71,7 +71,7 @@ class Step:
             self.updated = False
             given, trains = Batch.of(batch), bool(self._optimizers)
             if trains:
-                self._tasks.check_inputs(given)
+                self._tasks.check_call(given)
             task = self._tasks.training() if trains else self._tasks.evaluation()
             variant = self._variants["training" if trains else "evaluation"].find(task, given)
             lease = self._optimizers.lease(task.inventory, variant.trained)

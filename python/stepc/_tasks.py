@@ -4,6 +4,8 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+import torch
+
 from ._batch import Batch
 from ._capture import Task
 from ._inventory import Inventory
@@ -35,7 +37,14 @@ class Tasks:
             )
         return self._current("training", self._new_training)
 
-    def check_inputs(self, batch: Batch) -> None:
+    def check_call(self, batch: Batch) -> None:
+        """Warns of training that is probably not what the caller means."""
+        if not (torch.is_grad_enabled() or self._objective.model.training):
+            self._warn(
+                "validation",
+                "this call trains the model, even in evaluation mode and under no_grad; to "
+                "validate, use step.predict(), or a step compiled with optimizer=None",
+            )
         for index, leaf in enumerate(batch.leaves):
             if getattr(leaf, "grad_fn", None) is not None:
                 self._warn(

@@ -14,7 +14,7 @@ from ._refusal import stack_level
 from .errors import CompileWarning, MissingGradientError
 
 _MOST_KEPT = 64
-_CAPTURES_BEFORE_WARNING = 16
+_CAPTURES_BEFORE_WARNING = 10
 _MOST_CHANGES_LISTED = 3
 _LOOSE = "optimizer.parameters."
 

@@ -63,7 +63,8 @@ static stepc_status open_regular(stepc_weights_file *file, int64_t *size, stepc_
 static const char *what_starts_with(const void *start)
 {
     if (memcmp(start, "PK\3\4", 4) == 0 || memcmp(start, "\x80\x02\x8a", 3) == 0)
-        return "it looks like a PyTorch pickle; convert it with safetensors.torch.save_file";
+        return "it looks like a PyTorch pickle; write weights with safetensors.torch.save_file, "
+               "or a whole model with stepc.save";
     if (memcmp(start, "version ", 8) == 0)
         return "it looks like a Git LFS pointer; fetch the real file with git lfs pull";
     return "it does not start with the length of a header";

@@ -284,6 +284,28 @@ def test_replaced_objects_and_a_loss_objects_fields_are_noticed():
         assert step(rows(2), None) == loss.factor * model.phase.value
 
 
+def test_a_call_that_looks_like_validation_gets_a_warning():
+    model = two_layers().eval()
+    step = stepc.compile(model, F.mse_loss, torch.optim.SGD(model.parameters()))
+    with torch.no_grad(), pytest.warns(stepc.CompileWarning, match="this call trains"):
+        step(rows(2), rows(2))
+
+
+@pytest.mark.filterwarnings("ignore:enable_nested_tensor")
+def test_a_transformer_with_a_causal_mask():
+    model = nn.Transformer(WIDTH, 1, 1, 1, 7, dropout=0, batch_first=True)
+
+    def forward(m, x):
+        tokens = torch.stack([x, x.sin(), x.flip(1)], 1)
+        mask = m.generate_square_subsequent_mask(3)
+        return weighed(m(tokens, tokens.cos(), src_mask=mask, tgt_mask=mask))
+
+    step = stepc.compile(model, None, None, forward=forward)
+    assert step.verify(rows(2))
+    assert step.verify(rows(5))
+    assert step.report()["compiles"] == 1
+
+
 def test_two_threads_capture_at_once():
     with ThreadPoolExecutor(2) as pool:
         compiles = pool.map(assert_trains_like_eager, (detached_target, straight_through))

@@ -73,6 +73,30 @@ def test_regularizers_and_statistics_with_one_compile_from_a_batch_of_one(loss):
     assert_matches(compare(model, loss, batches, eager_loss(model, loss)), TIGHT)
 
 
+def test_a_loss_that_names_y_true_first_is_called_in_kerass_order():
+    def loss(y_true, y_pred):
+        return keras.losses.categorical_crossentropy(y_true, y_pred)
+
+    model, (x, labels) = wake_up(small_model()), photos(3, 8)
+    batches = [(x, torch.eye(CLASSES)[labels])]
+    assert_matches(compare(model, loss, batches, eager_loss(model, loss)), TIGHT)
+
+
+def test_saving_a_model_that_scales_its_input_asks_for_preprocessing(tmp_path):
+    with pytest.warns(stepc.CompileWarning, match="scales its own input"):
+        stepc.save(small_model(), tmp_path / "model.stepc", photos(2, 8)[0])
+
+
+def test_a_changed_attribute_of_a_layer_compiles_again_and_an_eager_call_does_not():
+    model, loss = small_model(), keras.losses.SparseCategoricalCrossentropy()
+    step = stepc.compile(model, loss, torch.optim.SGD(model.parameters()))
+    x, labels = photos(3, 8)
+    for model.layers[0].scale in (0.01, 0.01, -0.02):
+        expected = eager_loss(model, loss)(x, labels)
+        assert step(x, labels).item() == pytest.approx(expected.item(), rel=TIGHT)
+    assert step.report()["compiles"] == 2
+
+
 class Gate(keras.layers.Layer):
     def build(self, shape):
         self.gain = self.add_weight(shape=shape[-1:], initializer="ones")

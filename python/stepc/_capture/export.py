@@ -15,12 +15,13 @@ from torch.utils import _pytree as pytree
 
 from .._batch import Batch
 from .._inventory import Inventory, Memory, memory_of, walk
+from .._refusal import Refusal
 from ..errors import Error, InputError
 from . import watch
 from .interceptor import Interceptor
 from .python_state import PythonState
 from .randomness import foreign_randomness
-from .rewrites import cumulative_batch_norm
+from .rewrites import traceable_modules
 from .task import Task
 
 _PLAIN_OUTPUTS = (Tensor, bool, int, float, str, type(None), torch.SymInt, torch.SymFloat)
@@ -132,7 +133,7 @@ class _Exporter:
             watch.custom_gradients(findings, self._locate),
             watch.size_conditions(findings, self._locate),
             foreign_randomness(findings, self._locate, list(state.values.values())),
-            cumulative_batch_norm(),
+            traceable_modules(),
             self._interceptor,
         ):
             warnings.simplefilter("default", UserWarning)  # Such as that a loss broadcasts.
@@ -161,6 +162,9 @@ class _Exporter:
     def _flatten(self, loss: Tensor | None, outputs: Any) -> list[Tensor]:
         leaves, self._structure = pytree.tree_flatten(outputs)
         for leaf in leaves:
+            if isinstance(leaf, torch.SymInt | torch.SymFloat) and not leaf.node.has_hint():
+                what = "an output that comes from item(); return the tensor itself"
+                self._findings.refusals.append(Refusal(what))
             if not isinstance(leaf, _PLAIN_OUTPUTS):
                 raise InputError(
                     f"the outputs hold a {type(leaf).__name__}; return tensors, in tuples, lists "

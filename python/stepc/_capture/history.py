@@ -49,8 +49,8 @@ def judge(task: Task, batch: Batch, changed: list[str]) -> Refusal | str | None:
             fresh_results, _ = _second_call(task, batch)
     if len(results) != len(fresh_results) or not all(map(is_close, results, fresh_results)):
         return Refusal(
-            f"state that one call leaves for the next in {_listed(changed)}; keep it in buffers "
-            "of one shape, or if it is set only once, call the model once before the step"
+            f"state that one call leaves for the next in {_listed(changed)}; keep such attributes "
+            "in buffers of one shape, or if they are set only once, call the model before the step"
         )
     moving = [x for x in second.values if not is_close(first.values.get(x), second.values[x])]
     if not moving:

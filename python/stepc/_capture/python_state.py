@@ -51,7 +51,9 @@ class PythonState:
             for key, value in (*attributes_of(module), *module._buffers.items()):
                 self._add(prefix + key, value, _DEEPEST)
         for name, helper in inventory.helpers.items():
-            self._add(name, helper, _DEEPEST)
+            self._keep(vars(helper))
+            for key, value in attributes_of(helper):
+                self._add(f"{name}.{key}", value, _DEEPEST)
 
     def _keep(self, container: Any) -> None:
         if isinstance(container, dict | list | deque):

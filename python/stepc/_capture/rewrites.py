@@ -12,6 +12,7 @@ from unittest import mock
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.modules import transformer
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils import _pytree as pytree
 
@@ -117,8 +118,9 @@ def _set_data(self: Tensor, value: Tensor) -> None:
 
 
 @contextlib.contextmanager
-def cumulative_batch_norm() -> Iterator[None]:
-    """With momentum=None, the module would read its count of batches as a Python number."""
+def traceable_modules() -> Iterator[None]:
+    """Batch norm with momentum=None reads its count of batches as a Python number, and
+    transformers look at a mask's values, only to choose a faster kernel."""
     usual = _BatchNorm.forward
 
     def forward(self: Any, x: Tensor) -> Tensor:
@@ -132,7 +134,13 @@ def cumulative_batch_norm() -> Iterator[None]:
             average.add_((new - average) / count)
         return y
 
-    with mock.patch.object(_BatchNorm, "forward", forward):
+    def is_declared_causal(mask: Any, is_causal: bool | None = None, size: Any = None) -> bool:
+        return is_causal is True
+
+    with (
+        mock.patch.object(_BatchNorm, "forward", forward),
+        mock.patch.object(transformer, "_detect_is_causal_mask", is_declared_causal),
+    ):
         yield
 
 

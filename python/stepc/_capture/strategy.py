@@ -1,5 +1,6 @@
 """Captures a task as generally as its code allows, and explains it when there is no way."""
 
+import re
 import threading
 import traceback
 import warnings
@@ -56,11 +57,13 @@ def _raise_eager_error(task: Task, batch: Batch) -> None:
     except Exception as error:
         if not isinstance(error, RuntimeError | ValueError | IndexError | AssertionError):
             raise error from None
-        is_type = any(word in str(error).lower() for word in _WORDS_OF_TYPES)
+        # Keras colours its messages, and ends them with the arguments' types.
+        reason = re.sub(r"\x1b\[\d+m", "", str(error)).partition("\nArguments received")[0].strip()
+        is_type = any(word in reason.lower() for word in _WORDS_OF_TYPES)
         is_label = isinstance(error, IndexError) and "imension" not in str(error)
         given = ", ".join(str(batch.describe(index)) for index in range(len(batch.leaves)))
         raise (InputError if is_type or is_label else ShapeError)(
-            f"PyTorch cannot run this step on ({given}): {error}\n    {_place_of(error, task)}"
+            f"PyTorch cannot run this step on ({given}): {reason}\n    {_place_of(error, task)}"
         ) from error
 
 
@@ -83,7 +86,8 @@ def _refusals_of(error: Exception, task: Task) -> list[Refusal]:
 def _fixed_batch_warning(reason: str) -> str:
     return (
         f"this step is compiled again for each batch size, because {reason}\n"
-        "To compile once, write x.shape[0] for len(x), and keep it out of int() and range()."
+        "To compile once, put the batch on the first axis (batch_first=True), write x.shape[0] for "
+        "len(x), and keep it out of int() and range()."
     )
 
 
@@ -147,7 +151,9 @@ def _capture_and_explain(task: Task, batch: Batch, warned: set[str]) -> Captured
             captured = _capture_any_batch(task, batch, any_floats, findings, notes)
             break
         except (ExportError, RefusedError) as error:
-            refusals = [*findings.refusals, *_refusals_of(error, task)]
+            # What the watchers refused is often why the export failed, and says it better.
+            is_explained = bool(findings.refusals) and isinstance(error, ExportError)
+            refusals = [*findings.refusals, *([] if is_explained else _refusals_of(error, task))]
             cause = error.__cause__
             notes = {
                 "floats": "this step is compiled again for each value of its float arguments, "

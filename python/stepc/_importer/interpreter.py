@@ -106,7 +106,9 @@ class _Interpreter:
                 trained = name if role == "parameter" else None
                 self._cells[name] = Cell(self._declare(name, role, tensor), parameter=trained)
             except UnsupportedCase as case:
-                self._cells[name] = Cell(None, {Refusal(str(case), Place(name)): None})
+                self._cells[name] = Cell(
+                    None, {Refusal(str(case), Place(name.rpartition(".")[0])): None}
+                )
         return Alias(fake, self._cells[name])
 
     def constant(self, tensor: Tensor, fake: Tensor) -> Alias:

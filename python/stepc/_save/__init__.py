@@ -1,16 +1,22 @@
 """stepc.save, which writes a model as a graph file."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from torch import Tensor, nn
 
-from .._objective import Objective
-from ..errors import InputError
+from .._objective import Objective, keras_layers
+from ..errors import CompileWarning, InputError
 from .contents import write
 from .description import describe
 from .graphs import capture_evaluation, capture_training, split_example
+
+
+def _scales_its_input(model: nn.Module) -> bool:
+    kinds = {type(layer).__name__ for layer in keras_layers(model)}
+    return bool(kinds & {"Rescaling", "Normalization"})
 
 
 def save(
@@ -41,3 +47,9 @@ def save(
     training = capture_training(objective, inputs, target, warned)
     evaluation = capture_evaluation(objective, inputs, warned)
     write(objective, description, training, evaluation, os.fsencode(path))
+    if preprocessing is None and _scales_its_input(model):
+        message = (
+            "this model scales its own input, but the trainer will normalise images as for "
+            'ImageNet; for levels of 0 to 255, pass preprocessing={"mean": 0, "std": 1 / 255}'
+        )
+        warnings.warn(message, CompileWarning, stacklevel=2)

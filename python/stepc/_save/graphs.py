@@ -22,7 +22,7 @@ from .._objective import Objective, is_keras_model
 from .._refusal import stack_level
 from .._sizes import Batched
 from .._variants import find_trained
-from ..errors import InputError, MissingGradientError, UnsupportedError
+from ..errors import InputError, MissingGradientError, ShapeError, UnsupportedError
 
 _TRIED_BATCHES = (*range(1, 1025), *(1 << power for power in range(11, 21)))
 _ANY_BATCH = "a graph file serves any batch size, but this model's graph"
@@ -113,7 +113,7 @@ def _with_penalty(objective: Objective, *inputs: Any) -> tuple[Tensor | None, An
 
 
 def _training_task(objective: Objective, run: Callable[..., tuple[Any, Any]]) -> Task:
-    inventory = Inventory(objective.roots)
+    inventory = Inventory(objective.roots, helpers=objective.helpers)
     parameters = objective.model.parameters()
     trainable = dict.fromkeys(inventory.name_of(x) for x in parameters if x.requires_grad)
     if not trainable:
@@ -150,7 +150,12 @@ def capture_training(
     with contextlib.nullcontext() if model.training else in_mode(model, training=True):
         run = objective.minimised if has_loss else partial(_with_penalty, objective)
         task = _training_task(objective, run)
-        saved = _capture(task, inputs, warned)
+        try:
+            saved = _capture(task, inputs, warned)
+        except (InputError, ShapeError) as error:
+            if has_loss and target is None:
+                error.args = (f"{error}\nFor a target other than labels, add one to the example.",)
+            raise
     _check_reached(saved.captured, task, has_loss)
     if saved.captured.loss is not None:
         saved.json["loss" if has_loss else "penalty"] = saved.captured.loss.number

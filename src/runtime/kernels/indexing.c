@@ -26,7 +26,7 @@ static plan plan_for(const stepc_problem *problem, const stepc_kernel_call *call
         p.blocks = stepc_divide_up(shape->inner, WIDEST_BLOCK);
         line_elements = (shape->rows + shape->picks) * stepc_lesser(shape->inner, WIDEST_BLOCK);
     }
-    p.task_lines = stepc_divide_up(TASK_ELEMENTS, line_elements);
+    p.task_lines = TASK_ELEMENTS / stepc_greater(line_elements, 1) + 1;
     return p;
 }
 
