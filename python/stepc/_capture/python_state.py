@@ -46,14 +46,18 @@ class PythonState:
         self.values: dict[str, Any] = {}
         self._kept: dict[int, tuple[Any, Any]] = {}
         for prefix, module in walk(inventory.roots):
-            self._keep(vars(module))
+            self._add_owner(prefix, module)
             self._keep(module._buffers)
-            for key, value in (*attributes_of(module), *module._buffers.items()):
-                self._add(prefix + key, value, _DEEPEST)
+            for key, buffer in module._buffers.items():
+                self.values[prefix + key] = buffer
         for name, helper in inventory.helpers.items():
-            self._keep(vars(helper))
-            for key, value in attributes_of(helper):
-                self._add(f"{name}.{key}", value, _DEEPEST)
+            self._add_owner(f"{name}.", helper)
+
+    def _add_owner(self, prefix: str, owner: object) -> None:
+        self._keep(vars(owner))
+        self._keep(vars(owner).get("_losses"))  # Keras's notes are no state, but hold stand-ins.
+        for key, value in attributes_of(owner):
+            self._add(prefix + key, value, _DEEPEST)
 
     def _keep(self, container: Any) -> None:
         if isinstance(container, dict | list | deque):
