@@ -39,6 +39,7 @@ def test_returned_tensors_are_never_overwritten():
     assert all(torch.equal(*pair) for pair in kept)
 
 
+@pytest.mark.filterwarnings("ignore:the code writes to batch")
 def test_inputs_may_have_any_strides_and_are_only_read():
     model = nn.Sequential(nn.ReLU(inplace=True), mlp())
     _, step = compiled(model)

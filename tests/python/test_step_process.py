@@ -35,6 +35,14 @@ from stepc import _native as native
 PATIENCE = 120  # Seconds, after which a hang fails the test.
 
 
+@pytest.fixture(autouse=True)
+def _interruptible():
+    """A shell starts its background jobs with SIGINT ignored."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
+
+
 def test_other_threads_run_during_a_step(monkeypatch):
     _, step = compiled(mlp(), threads=1)
     batch = rows(200_000)

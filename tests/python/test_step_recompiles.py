@@ -72,6 +72,7 @@ class Negated(Scale):
         return -super().forward(x)
 
 
+@pytest.mark.filterwarnings("ignore:this step keeps being compiled")
 def test_no_change_to_a_module_is_missed():
     model = mlp(scale=Scale())
     step = stepc.compile(model, F.cross_entropy, None, device="reference")
