@@ -261,7 +261,8 @@ static void sum_task(void *context, int64_t task, int thread)
             chunk following = first_chunk(j, task + 1);
             look_ahead(&w, &following);
         }
-        w.strip_lines = stepc_divide_up(w.lookahead.count * STEPC_STRIP_ROWS, w.rows);
+        w.strip_lines =
+            stepc_divide_up(w.lookahead.count * STEPC_STRIP_ROWS, stepc_greater(w.rows, 1));
         multiply_chunk(&w, &c);
         w.accumulates = true;
         c = next;
