@@ -18,7 +18,7 @@ build|libjpeg-dev|libjpeg-turbo-devel|libjpeg-turbo|pkg-config libjpeg
 build|libpng-dev|libpng-devel|libpng|pkg-config libpng
 build|libexif-dev|libexif-devel|libexif|pkg-config libexif
 build|zlib1g-dev|zlib-devel|zlib|pkg-config zlib
-demo|dataset-fashion-mnist|||test -d "$FASHION_MNIST"
+demo|dataset-fashion-mnist|||test -d "${FASHION_MNIST-}"
 test|libcmocka-dev|libcmocka-devel|cmocka|pkg-config cmocka
 python|python3 python3-venv|python3|python|python3 -c 'import ensurepip, venv'
 package|git|git|git|command -v git

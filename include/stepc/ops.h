@@ -22,6 +22,9 @@ stepc_value *stepc_iota(stepc_graph *g, stepc_dim size);
  * of earlier steps that drew, the order of this call in the graph, and its position. */
 stepc_value *stepc_uniform(stepc_graph *g, stepc_shape shape);
 
+/* The same from the standard normal distribution. */
+stepc_value *stepc_normal(stepc_graph *g, stepc_shape shape);
+
 /* ---- Elementwise ----
  * Operands broadcast as in NumPy, except that the batch never stretches, even when it is 1. Mixed
  * types promote as in PyTorch: floats over integers over booleans, and a scalar yields to a tensor

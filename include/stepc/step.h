@@ -5,6 +5,7 @@
 #ifndef STEPC_STEP_H
 #define STEPC_STEP_H
 
+#include "stepc/patterns.h"
 #include "stepc/state.h"
 
 STEPC_BEGIN_API
@@ -15,7 +16,20 @@ typedef struct {
     const char *name;
     stepc_value *parameter;
     stepc_value *gradient;
+    /* NULL, but for a table that the option `sparse` names. Then it is int64 [K] and the gradient
+     * [K, ...]: each row that the step used appears once, and -1 fills up, with zeros. */
+    stepc_value *rows;
 } stepc_trainable;
+
+/* Those rows of a variable [N, ...]. Both take NULL rows to mean the whole variable. */
+stepc_value *stepc_read_rows(stepc_graph *graph, stepc_value *variable, stepc_value *rows);
+
+/* stepc_assign for distinct rows. Skips a row that is out of range, and leaves others untouched. */
+void stepc_assign_rows(stepc_graph *graph, stepc_value *variable, stepc_value *rows,
+                       stepc_value *values);
+
+/* The gradient in the parameter's shape, whether or not it has rows. */
+stepc_value *stepc_dense_gradient(stepc_graph *graph, stepc_trainable trainable);
 
 /* An optimizer is a function that adds the update to a graph: it declares its own variables and
  * calls stepc_assign. It runs once, inside stepc_compile, on a graph of the compiler's own, so it
@@ -26,10 +40,36 @@ typedef struct {
     const void *config; /* Read only during stepc_compile. */
 } stepc_optimizer;
 
+/* How activations and their gradients are stored. Arithmetic, variables, statistics, the loss,
+ * inputs and outputs stay float32. */
+typedef enum {
+    STEPC_PRECISION_F32,
+    STEPC_PRECISION_BF16,
+    /* Scales the loss by the float64 variable "stepc.loss_scale", at first 2^15. An update whose
+     * loss or gradients are not finite is skipped and halves it; 2,000 good ones double it. A skip
+     * that would take it below 2^-8 fails the step instead. */
+    STEPC_PRECISION_F16,
+} stepc_precision;
+
+typedef enum {
+    STEPC_CLIP_NORM,     /* Of all gradients together, as clip_grad_norm_. */
+    STEPC_CLIP_VALUE,    /* Of each element, as clip_grad_value_. */
+    STEPC_CLIP_ADAPTIVE, /* Of each unit against its weights, as timm's adaptive_clip_grad. */
+} stepc_clip_mode;
+
+typedef struct {
+    double limit; /* 0 does not clip. The first value of the hyperparameter "stepc.clip_limit". */
+    stepc_clip_mode mode;
+    stepc_patterns except; /* Parameters to leave out. timm's adaptive mode leaves out the head. */
+} stepc_clipping;
+
+/* Variables that these options add are named "stepc.*" or "ema.*". A pattern that matches no
+ * variable is an error. */
 typedef struct {
     /* The float32 scalar to minimise, readable as the output "loss". Without it the step only
      * runs the graph forward. A loss that is not finite fails the step and changes no variable.
-     * As in PyTorch, gradients are not checked: a NaN among them shows in the next loss. */
+     * So do gradients whose norm is needed for clipping and is not finite. Otherwise, as in
+     * PyTorch, a NaN among them shows in the next loss. */
     stepc_value *loss;
     stepc_optimizer optimizer; /* Required with `loss`. */
     /* "cpu" (the default), or "reference": a slow interpreter that computes in float64 and rounds
@@ -37,6 +77,24 @@ typedef struct {
     const char *device;
     int threads; /* 0 uses the cores that this process may. The results do not depend on it. */
     bool allow_unused; /* Parameters that the loss does not reach are left alone, not refused. */
+
+    stepc_precision precision; /* The reference device scales the loss, but does not round. */
+    stepc_clipping clip;
+    /* Above 1, so many runs make one update, from the mean of their gradients. Each run weighs as
+     * the scalar `samples`, or as its batch size if that is NULL. */
+    int64_t accumulate;
+    stepc_value *samples;
+    /* Variables that match `freeze` and not `freeze_except` stay as they are, and no gradient is
+     * computed for them. A layer whose parameters are all frozen uses its running statistics. */
+    stepc_patterns freeze, freeze_except;
+    /* Above 0, "ema.V" follows each float32 parameter or buffer V that the step changes. Update t,
+     * counted from 0, keeps the share min(ema_decay, 1 - (1 + t)^(-2/3)), as timm's warm-up does.
+     */
+    double ema_decay;
+    /* Tables [N, ...] that the loss reads only by stepc_gather of whole rows. Their gradients stay
+     * rows and indices, so a step's time does not grow with N, unless it accumulates or averages.
+     */
+    stepc_patterns sparse;
 } stepc_step_options;
 
 /* Whether a gradient of `loss` reaches each of `values`, decided from the graph alone. */
@@ -64,8 +122,12 @@ void stepc_step_release_memory(stepc_step *step);
 stepc_status stepc_step_run(stepc_step *step, int64_t batch, const void *const *inputs,
                             size_t input_count, stepc_error *err);
 
+/* Makes an update from the runs that have been accumulated, if there are any. */
+stepc_status stepc_step_flush(stepc_step *step, stepc_error *err);
+
 /* An output of the last run, dense and row-major, valid until the next run or reservation. NULL if
- * there is no such output or that run failed. */
+ * there is no such output or that run failed. When accumulating, the optimizer's outputs are those
+ * of the last update, and NULL before the first. */
 const void *stepc_step_output(const stepc_step *step, const char *name);
 
 /* The loss of the last run; NaN if there is none. */
@@ -82,6 +144,11 @@ typedef struct {
     /* At the batch size last run or reserved: */
     int64_t arena_bytes; /* Working memory, without the state. */
     double flops;        /* Of the matrix products and direct convolutions in one step. */
+
+    int64_t updates, skipped_steps; /* Made by this step, and skipped for overflow. */
+    bool updated;                   /* The last run or flush made an update. */
+    double loss_scale;              /* For the next run. 1 unless the precision is F16. */
+    double gradient_norm; /* Before clipping, of the last update or skip. NaN without clipping. */
 } stepc_report;
 
 /* Owned by the step, which keeps it current. */

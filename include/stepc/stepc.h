@@ -3,6 +3,7 @@
 #define STEPC_STEPC_H
 
 #include "stepc/api.h"
+#include "stepc/custom.h"
 #include "stepc/error.h"
 #include "stepc/graph.h"
 #include "stepc/graph_file.h"
@@ -10,6 +11,7 @@
 #include "stepc/nn.h"
 #include "stepc/ops.h"
 #include "stepc/optim.h"
+#include "stepc/patterns.h"
 #include "stepc/script.h"
 #include "stepc/shape.h"
 #include "stepc/state.h"

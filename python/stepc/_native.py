@@ -82,6 +82,14 @@ class GroupOptions(Structure):
     _fields_ = (("groups", POINTER(ParameterGroup)), ("count", c_size_t))
 
 
+class Patterns(Structure):
+    _fields_ = (("at", POINTER(c_char_p)), ("count", c_size_t))
+
+
+class Clipping(Structure):
+    _fields_ = (("limit", c_double), ("mode", c_int), ("except_", Patterns))
+
+
 class StepOptions(Structure):
     _fields_ = (
         ("loss", c_void_p),
@@ -89,6 +97,14 @@ class StepOptions(Structure):
         ("device", c_char_p),
         ("threads", c_int),
         ("allow_unused", c_bool),
+        ("precision", c_int),
+        ("clip", Clipping),
+        ("accumulate", c_int64),
+        ("samples", c_void_p),
+        ("freeze", Patterns),
+        ("freeze_except", Patterns),
+        ("ema_decay", c_double),
+        ("sparse", Patterns),
     )
 
 
@@ -103,6 +119,11 @@ class Report(Structure):
         ("from_cache", c_bool),
         ("arena_bytes", c_int64),
         ("flops", c_double),
+        ("updates", c_int64),
+        ("skipped_steps", c_int64),
+        ("updated", c_bool),
+        ("loss_scale", c_double),
+        ("gradient_norm", c_double),
     )
 
 

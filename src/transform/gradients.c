@@ -125,8 +125,8 @@ const stepc_trainable *stepc_add_gradients(stepc_graph *g, stepc_value *loss, bo
 
     for (const stepc_node *node = g->first; node; node = node->next)
         if (is_parameter(node) && (adjoints[node->out->id].gradient || !allow_unused))
-            trainables[(*count)++] =
-                (stepc_trainable){node->attr.text, node->out, adjoints[node->out->id].gradient};
+            trainables[(*count)++] = (stepc_trainable){node->attr.text, node->out,
+                                                       adjoints[node->out->id].gradient, NULL};
     refuse_missing(g, trainables, *count);
     return stepc_graph_ok(g) ? trainables : NULL;
 }

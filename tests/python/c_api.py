@@ -62,9 +62,11 @@ Tensor = struct(
     count=c_int64,
     data=c_void_p,
 )
-Trainable = struct("Trainable", name=c_char_p, parameter=c_void_p, gradient=c_void_p)
+Trainable = struct("Trainable", name=c_char_p, parameter=c_void_p, gradient=c_void_p, rows=c_void_p)
 BuildUpdate = ctypes.CFUNCTYPE(None, c_void_p, POINTER(Trainable), c_size_t, c_void_p)
 Optimizer = struct("Optimizer", build=BuildUpdate, config=c_void_p)
+Patterns = struct("Patterns", at=POINTER(c_char_p), count=c_size_t)
+Clipping = struct("Clipping", limit=c_double, mode=c_int, except_=Patterns)
 StepOptions = struct(
     "StepOptions",
     loss=c_void_p,
@@ -72,6 +74,14 @@ StepOptions = struct(
     device=c_char_p,
     threads=c_int,
     allow_unused=c_bool,
+    precision=c_int,
+    clip=Clipping,
+    accumulate=c_int64,
+    samples=c_void_p,
+    freeze=Patterns,
+    freeze_except=Patterns,
+    ema_decay=c_double,
+    sparse=Patterns,
 )
 Report = struct(
     "Report",
@@ -84,6 +94,11 @@ Report = struct(
     from_cache=c_bool,
     arena_bytes=c_int64,
     flops=c_double,
+    updates=c_int64,
+    skipped_steps=c_int64,
+    updated=c_bool,
+    loss_scale=c_double,
+    gradient_norm=c_double,
 )
 
 

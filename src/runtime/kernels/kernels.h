@@ -25,7 +25,17 @@ typedef enum {
     STEPC_KERNEL_SUM_POOL_GRAD,    /* dy -> dx */
     STEPC_KERNEL_GATHER,           /* table, positions -> picked */
     STEPC_KERNEL_SCATTER_ADD,      /* picked, positions -> table */
+    /* picked, positions -> table, of which it writes only the picks whose position is in range. */
+    STEPC_KERNEL_PUT,
+    STEPC_KERNEL_FIND_FIRST, /* positions [picks] -> for each, the first pick that equals it */
 } stepc_kernel_kind;
+
+/* How a tensor of floats is stored. */
+typedef enum {
+    STEPC_STORED_F32,
+    STEPC_STORED_BF16,
+    STEPC_STORED_F16
+} stepc_storage;
 
 /* In elements. Any of them may be 0, for an operand that is broadcast. */
 typedef struct {
@@ -71,6 +81,8 @@ typedef struct {
         stepc_window_problem window;
         stepc_index_problem index;
     };
+    /* Of the operands. Indexing takes only float32, and every output is float32. */
+    stepc_storage storage[2];
     /* The call has an epilogue. Only for MATMUL, CONV and CONV_INPUT_GRAD. */
     bool has_epilogue;
     /* Only the epilogue wants the result: the call has no output, and tiles live in scratch. */
