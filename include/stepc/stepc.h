@@ -5,6 +5,7 @@
 #include "stepc/api.h"
 #include "stepc/custom.h"
 #include "stepc/error.h"
+#include "stepc/explain.h"
 #include "stepc/graph.h"
 #include "stepc/graph_file.h"
 #include "stepc/models.h"
