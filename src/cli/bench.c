@@ -1,5 +1,4 @@
 #include <inttypes.h>
-#include <math.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 
@@ -7,39 +6,7 @@
 #include "cli/command.h"
 #include "runtime/system_files.h"
 #include "train/progress.h"
-#include "train/recipe.h"
-
-static stepc_status prepare(stepc_classifier *classifier, stepc_settings *settings,
-                            stepc_error *err)
-{
-    stepc_origin *origin = &classifier->origin;
-    STEPC_TRY(stepc_classifier_init(classifier, settings, err));
-    STEPC_TRY(stepc_origin_from_flags(settings, origin, err));
-    stepc_recipe_for_benchmark(settings, origin);
-    stepc_names_free(&origin->config.classes);
-    STEPC_TRY(stepc_extend_classes(&origin->config.classes, settings->num_classes, err));
-    STEPC_TRY(stepc_classifier_build(classifier, true, err));
-    STEPC_TRY(stepc_classifier_compile_training(classifier, err));
-    STEPC_TRY(stepc_classifier_set_epoch_length(classifier, settings->steps + 1, err));
-    return stepc_classifier_reserve(classifier, settings->batch_size, 0, err);
-}
-
-static void fill_at_random(stepc_classifier *classifier)
-{
-    const stepc_config *config = &classifier->origin.config;
-    stepc_batch *batch = &classifier->batch;
-    stepc_extent size = config->preprocessing.size;
-    int64_t values = size.width * size.height * STEPC_CHANNELS;
-    batch->count = batch->capacity;
-    for (int64_t i = 0; i < batch->count; i++) {
-        stepc_draws draws =
-            stepc_draws_for((uint64_t)classifier->settings->seed, STEPC_DRAW_SYNTHETIC_DATA, 0, i);
-        batch->labels[i] = stepc_draw_index(&draws, config->classes.count);
-        /* With a variance of 1, like normalised images. */
-        for (int64_t j = 0; j < values; j++)
-            batch->images[i * values + j] = (float)stepc_draw_real(&draws, -sqrt(3), sqrt(3));
-    }
-}
+#include "train/synthetic.h"
 
 static int compare_times(const void *a, const void *b)
 {
@@ -110,10 +77,9 @@ static stepc_status bench(stepc_settings *settings, stepc_error *err)
 {
     stepc_classifier classifier;
     double seconds = 0;
-    stepc_status status = prepare(&classifier, settings, err);
+    stepc_status status = stepc_synthetic_prepare(&classifier, settings, err);
     if (status == STEPC_OK) {
         stepc_classifier_note_model(&classifier);
-        fill_at_random(&classifier);
         status = time_steps(&classifier, &seconds, err);
     }
     if (status == STEPC_OK)

@@ -13,6 +13,8 @@ typedef enum {
     STEPC_EVAL = 2,
     STEPC_PREDICT = 4,
     STEPC_BENCH = 8,
+    STEPC_EXPLAIN = 16,
+    STEPC_ON_NO_DATA = STEPC_BENCH | STEPC_EXPLAIN,
 } stepc_command_id;
 
 typedef struct {

@@ -17,8 +17,8 @@
 enum {
     SCORING = STEPC_TRAIN | STEPC_EVAL,
     READING = STEPC_TRAIN | STEPC_EVAL | STEPC_PREDICT,
-    UPDATING = STEPC_TRAIN | STEPC_BENCH,
-    ALL = READING | STEPC_BENCH,
+    UPDATING = STEPC_TRAIN | STEPC_ON_NO_DATA,
+    ALL = READING | STEPC_ON_NO_DATA,
 };
 
 /* clang-format off */
@@ -116,7 +116,7 @@ const stepc_flag stepc_flags[] = {
     {.section = "output",
      .name = "--topk", INTEGER(topk, 1, MAX_COUNT), .commands = STEPC_PREDICT,
      .help = "rows for each image, the likeliest class first", .initial = "1"},
-    {.name = "--json", SWITCH(json), .commands = SCORING | STEPC_BENCH,
+    {.name = "--json", SWITCH(json), .commands = SCORING | STEPC_ON_NO_DATA,
      .help = "print the result as one JSON object"},
     {.name = "--help", SWITCH(help), .commands = ALL, .help = "show this"},
     {0},

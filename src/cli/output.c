@@ -14,7 +14,7 @@ enum {
 
 static const char *usual_value(const stepc_command *command, const stepc_flag *flag)
 {
-    if (command->id == STEPC_BENCH && flag->usual_in_bench)
+    if (command->id & STEPC_ON_NO_DATA && flag->usual_in_bench)
         return flag->usual_in_bench;
     if (command->id & (STEPC_EVAL | STEPC_PREDICT) && flag->usual_in_inference)
         return flag->usual_in_inference;
@@ -46,7 +46,7 @@ void stepc_print_help(const stepc_command *command)
         section = NULL;
         print_flag(command, flag);
     }
-    if (!(command->id & (STEPC_TRAIN | STEPC_BENCH)))
+    if (!(command->id & (STEPC_TRAIN | STEPC_ON_NO_DATA)))
         return;
     printf("\nbuilt-in models:");
     for (size_t i = 0; i < stepc_model_count(); i++)
