@@ -11,6 +11,7 @@ typedef struct {
     const char *name;
     const char *stem; /* The first convolution: "conv1" stands for "conv1.weight". */
     const char *head; /* The classifier: "fc" stands for "fc.weight" and "fc.bias". */
+    int64_t features; /* The width of the pooled features, which all other layers compute. */
 } stepc_model_info;
 
 /* The results are static. stepc_model_at returns NULL past the end. */

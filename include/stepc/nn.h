@@ -26,12 +26,27 @@ typedef struct {
     int64_t kernel[2]; /* Height and width. Required. */
     stepc_conv_options conv;
     stepc_weight_options weights;
+    /* TensorFlow's SAME in place of conv's padding: H' is H / stride, rounded up, and an odd row or
+     * column of zeros goes at the far end. */
+    bool same_padding;
 } stepc_convolution_options;
 
 /* [B, C, H, W] -> [B, filters, H', W'], with "weight" [filters, C / groups, KH, KW] and "bias"
  * [filters]. */
 stepc_value *stepc_convolution(stepc_graph *g, const char *name, stepc_value *x, int64_t filters,
                                stepc_convolution_options options);
+
+typedef struct {
+    stepc_convolution_options convolution;
+    double gamma;                /* Makes up for what the activation loses. 0 means 1. */
+    double epsilon;              /* 0 means 1e-6. */
+    const stepc_init *gain_init; /* NULL means ones. */
+} stepc_scaled_std_options;
+
+/* A convolution with scaled weight standardisation, as timm's ScaledStdConv2d: each filter is used
+ * with mean 0 and norm gamma * gain. Also owns "gain" [filters, 1, 1, 1]. */
+stepc_value *stepc_scaled_std_convolution(stepc_graph *g, const char *name, stepc_value *x,
+                                          int64_t filters, stepc_scaled_std_options options);
 
 /* ---- Normalization ---- */
 
@@ -71,6 +86,30 @@ stepc_value *stepc_cross_entropy(stepc_graph *g, stepc_value *logits, stepc_valu
 
 /* The mean over all elements. The shapes must be equal: broadcasting here is usually a bug. */
 stepc_value *stepc_mean_squared_error(stepc_graph *g, stepc_value *prediction, stepc_value *target);
+
+/* ---- SimCLR ----
+ * Join two views of B images along the batch, so that rows i and B + i are a pair. Then take them
+ * through a backbone, the projection head and the loss. */
+
+typedef struct {
+    int64_t hidden;  /* 0 means as many as there are features. */
+    int64_t outputs; /* 0 means 128. */
+    bool batch_norm; /* Puts "bn1" in place of the first bias. */
+    bool training;   /* For that batch norm. */
+} stepc_projection_options;
+
+/* [N, features] -> [N, outputs], by the linear layers "fc1" and "fc2" with a ReLU between. */
+stepc_value *stepc_projection_head(stepc_graph *g, const char *name, stepc_value *features,
+                                   stepc_projection_options options);
+
+typedef struct {
+    stepc_value *loss;     /* The mean over the 2B anchors. */
+    stepc_value *accuracy; /* The share of anchors nearer to their pair than to any other row. */
+} stepc_contrast;
+
+/* NT-Xent of projections [2B, D]: each row picks its pair among the others, by cosine similarity
+ * over `temperature`. Both results are float32 scalars. */
+stepc_contrast stepc_nt_xent(stepc_graph *g, stepc_value *projections, double temperature);
 
 STEPC_END_API
 

@@ -11,22 +11,22 @@ typedef struct {
     stepc_architecture architecture;
 } model;
 
-#define RESNET(name) {name, "conv1", "fc"}, stepc_resnet
-#define CONVNEXT(name) {name, "stem.0", "head.fc"}, stepc_convnext
+#define RESNET(name, features) {name, "conv1", "fc", features}, stepc_resnet
+#define CONVNEXT(name, features) {name, "stem.0", "head.fc", features}, stepc_convnext
 
 static const model models[] = {
-    {RESNET("resnet8"), {.depths = {1, 1, 1}, .width = 16, .small_stem = true}},
-    {RESNET("resnet18"), {.depths = {2, 2, 2, 2}, .width = 64}},
-    {RESNET("resnet34"), {.depths = {3, 4, 6, 3}, .width = 64}},
-    {RESNET("resnet50"), {.depths = {3, 4, 6, 3}, .width = 64, .bottleneck = true}},
-    {RESNET("resnet101"), {.depths = {3, 4, 23, 3}, .width = 64, .bottleneck = true}},
-    {RESNET("resnet152"), {.depths = {3, 8, 36, 3}, .width = 64, .bottleneck = true}},
-    {CONVNEXT("convnext_atto"), {.depths = {2, 2, 6, 2}, .width = 40, .conv_mlp = true}},
-    {CONVNEXT("convnext_tiny"), {.depths = {3, 3, 9, 3}, .width = 96}},
-    {CONVNEXT("convnext_small"), {.depths = {3, 3, 27, 3}, .width = 96}},
-    {CONVNEXT("convnext_base"), {.depths = {3, 3, 27, 3}, .width = 128}},
-    {CONVNEXT("convnext_large"), {.depths = {3, 3, 27, 3}, .width = 192}},
-    {CONVNEXT("convnext_xlarge"), {.depths = {3, 3, 27, 3}, .width = 256}},
+    {RESNET("resnet8", 64), {.depths = {1, 1, 1}, .width = 16, .small_stem = true}},
+    {RESNET("resnet18", 512), {.depths = {2, 2, 2, 2}, .width = 64}},
+    {RESNET("resnet34", 512), {.depths = {3, 4, 6, 3}, .width = 64}},
+    {RESNET("resnet50", 2048), {.depths = {3, 4, 6, 3}, .width = 64, .bottleneck = true}},
+    {RESNET("resnet101", 2048), {.depths = {3, 4, 23, 3}, .width = 64, .bottleneck = true}},
+    {RESNET("resnet152", 2048), {.depths = {3, 8, 36, 3}, .width = 64, .bottleneck = true}},
+    {CONVNEXT("convnext_atto", 320), {.depths = {2, 2, 6, 2}, .width = 40, .conv_mlp = true}},
+    {CONVNEXT("convnext_tiny", 768), {.depths = {3, 3, 9, 3}, .width = 96}},
+    {CONVNEXT("convnext_small", 768), {.depths = {3, 3, 27, 3}, .width = 96}},
+    {CONVNEXT("convnext_base", 1024), {.depths = {3, 3, 27, 3}, .width = 128}},
+    {CONVNEXT("convnext_large", 1536), {.depths = {3, 3, 27, 3}, .width = 192}},
+    {CONVNEXT("convnext_xlarge", 2048), {.depths = {3, 3, 27, 3}, .width = 256}},
 };
 
 size_t stepc_model_count(void)
