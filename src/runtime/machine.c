@@ -5,6 +5,10 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
+
 #include "runtime/cgroup.h"
 #include "runtime/system_files.h"
 
@@ -20,13 +24,22 @@ enum {
 extern const stepc_kernel_set stepc_kernels_avx512, stepc_kernels_avx2, stepc_kernels_neon,
     stepc_kernels_baseline;
 
+#if defined(__x86_64__)
+/* Clang's __builtin_cpu_supports does not know it. */
+static bool has_f16c(void)
+{
+    unsigned eax, ebx, ecx, edx;
+    return __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
+}
+#endif
+
 const stepc_kernel_set *stepc_machine_kernel_set(int index)
 {
     const stepc_kernel_set *sets[MAX_KERNEL_SETS];
     int count = 0;
 #if defined(__x86_64__)
     /* These also check that the system saves the wide registers. */
-    bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && has_f16c();
     if (avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
         __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl"))
         sets[count++] = &stepc_kernels_avx512;

@@ -18,11 +18,18 @@ typedef float stepc_floats __attribute__((vector_size(STEPC_LANES * 4)));
 #define STEPC_CONVERTS_ON_ARM
 #endif
 
+/* Given the choice, Clang would send even a register through memory. */
+#ifdef __clang__
+#define STEPC_REGISTER_OR_MEMORY "v"
+#else
+#define STEPC_REGISTER_OR_MEMORY "vm"
+#endif
+
 STEPC_CONVERSION stepc_words stepc_extend_halves(stepc_halves halves)
 {
 #ifdef STEPC_CONVERTS_ON_X86
     stepc_words words;
-    __asm__("vpmovzxwd %1, %0" : "=v"(words) : "v"(halves));
+    __asm__("vpmovzxwd %1, %0" : "=v"(words) : STEPC_REGISTER_OR_MEMORY(halves));
     return words;
 #else
     return __builtin_convertvector(halves, stepc_words);
@@ -63,7 +70,7 @@ STEPC_CONVERSION stepc_floats stepc_widen_f16(stepc_halves halves)
 {
     stepc_floats floats;
 #if defined(STEPC_CONVERTS_ON_X86)
-    __asm__("vcvtph2ps %1, %0" : "=v"(floats) : "v"(halves));
+    __asm__("vcvtph2ps %1, %0" : "=v"(floats) : STEPC_REGISTER_OR_MEMORY(halves));
 #elif defined(STEPC_CONVERTS_ON_ARM)
     __asm__("fcvtl %0.4s, %1.4h" : "=w"(floats) : "w"(halves));
 #else

@@ -148,9 +148,12 @@ stepc_direct_plan stepc_plan_direct(const stepc_product *product, const stepc_ca
     int64_t *bytes = &plan.needs.thread_bytes;
     plan.zero_floats = stepc_round_up(stepc_cut_largest(&plan.run_pieces), STEPC_LANES);
     plan.zeros_at = reserve_floats(bytes, plan.zero_floats);
+    int64_t strip_floats = STEPC_STRIP_ROWS * plan.block_runs * plan.zero_floats;
     if (stepc_patches_need_staging(&product->a))
-        plan.staging_floats = STEPC_STRIP_ROWS * plan.block_runs * plan.zero_floats;
+        plan.staging_floats = strip_floats;
     plan.staging_at = reserve_floats(bytes, 2 * plan.staging_floats);
+    if (product->a.storage != STEPC_STORED_F32)
+        plan.widened_at = reserve_floats(bytes, strip_floats);
     if (product->discards_output) {
         plan.tile_pitch = stepc_round_up(stepc_cut_largest(&plan.tiles.columns), STEPC_LINE_FLOATS);
         plan.tile_at =
@@ -250,6 +253,9 @@ stepc_transposed_plan stepc_plan_transposed(const stepc_product *product,
     plan.zeros_at = reserve_floats(bytes, plan.zero_floats);
     plan.staging_at =
         reserve_floats(bytes, a->merges_taps ? plan.chunk_pixels * plan.zero_floats : 0);
+    if (plan.reads_in_place && a->storage != STEPC_STORED_F32)
+        plan.widened_pitch = odd_pitch(plan.zero_floats);
+    plan.widened_at = reserve_floats(bytes, plan.chunk_pixels * plan.widened_pitch);
     plan.tile_at = reserve_floats(bytes, plan.tile_floats);
     plan.panels_at = reserve_floats(bytes, stepc_panels_floats(plan.chunk_pixels, columns));
     plan.ring_at = reserve_floats(bytes, STEPC_RING_ROWS * plan.ring_pitch);

@@ -73,7 +73,7 @@ typedef struct {
     int64_t packed_instances[2], packed_floats;
 
     int64_t tile_pitch, zero_floats, staging_floats;
-    int64_t zeros_at, staging_at, tile_at, panels_at;
+    int64_t zeros_at, staging_at, widened_at, tile_at, panels_at;
     stepc_kernel_needs needs;
 } stepc_direct_plan;
 
@@ -87,8 +87,8 @@ typedef struct {
     /* Strips read A where it lies. Otherwise its rows are first transposed into a ring. */
     bool reads_in_place;
 
-    int64_t tile_pitch, tile_floats, zero_floats, ring_pitch, lookahead_lines;
-    int64_t zeros_at, staging_at, tile_at, panels_at, ring_at, pixels_at, lookahead_at;
+    int64_t tile_pitch, tile_floats, zero_floats, ring_pitch, widened_pitch, lookahead_lines;
+    int64_t zeros_at, staging_at, widened_at, tile_at, panels_at, ring_at, pixels_at, lookahead_at;
     stepc_kernel_needs needs;
 } stepc_transposed_plan;
 

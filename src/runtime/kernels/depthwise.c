@@ -11,8 +11,9 @@ typedef struct {
     stepc_depthwise_plan plan;
     const stepc_problem *problem;
     const stepc_kernel_call *call;
-    const float *target; /* NULL if it lives in scratch. */
-    float *weights;      /* The packed weights, or the partial gradient of each run. */
+    const void *target; /* NULL if it lives in scratch. */
+    stepc_storage target_storage;
+    float *weights; /* The packed weights, or the partial gradient of each run. */
 } job;
 
 typedef struct {
@@ -54,20 +55,23 @@ static stepc_read_ahead read_ahead(const job *j, const block *now, const block *
         unread.begin = stepc_greater(unread.begin, now->source_pixels.end);
     int64_t tiles = p->tiled_columns / p->tile * p->width.spread * stepc_range_size(now->rows);
     int64_t vectors = stepc_divide_up(stepc_range_size(now->channels), STEPC_LANES);
-    return stepc_start_read_ahead(
-        stepc_region_of(j->call->operands[0], p->channels, unread, next->channels),
-        stepc_region_of(j->target, p->channels, next->target_pixels, next->channels),
-        tiles * vectors * (is_weight_grad(j->problem) ? p->height.taps : 1));
+    return stepc_start_read_ahead(stepc_region_of(j->problem->storage[0], j->call->operands[0],
+                                                  p->channels, unread, next->channels),
+                                  stepc_region_of(j->target_storage, j->target, p->channels,
+                                                  next->target_pixels, next->channels),
+                                  tiles * vectors *
+                                      (is_weight_grad(j->problem) ? p->height.taps : 1));
 }
 
-/* Copies `count` pixels, `step` floats apart, into neighbouring cells. */
-static void copy_to_cells(float *to, const float *from, int64_t count, int64_t step, int channels)
+/* Copies `count` pixels, `step` elements apart, into neighbouring cells. */
+STEPC_INLINE void copy_to_cells(stepc_storage storage, float *to, const void *from, int64_t count,
+                                int64_t step, int channels)
 {
     if (channels == STEPC_CELL) {
         for (int64_t i = 0; i < count; i++) {
             STEPC_UNROLL
             for (int lane = 0; lane < STEPC_CELL; lane += STEPC_LANES)
-                stepc_store(to + i * STEPC_CELL + lane, stepc_load(from + i * step + lane));
+                stepc_store(to + i * STEPC_CELL + lane, stepc_read(storage, from, i * step + lane));
         }
         return;
     }
@@ -75,13 +79,14 @@ static void copy_to_cells(float *to, const float *from, int64_t count, int64_t s
         int lanes = (int)stepc_lesser(channels - lane, STEPC_LANES);
         for (int64_t i = 0; i < count; i++)
             stepc_store(to + i * STEPC_CELL + lane,
-                        stepc_load_first(from + i * step + lane, lanes));
+                        stepc_read_first(storage, from, i * step + lane, lanes));
     }
 }
 
 /* Rows of an image, and the plane that they go to, whose first column is the image's `left`. */
 typedef struct {
-    const float *image;
+    const void *image;
+    stepc_storage storage;
     int64_t rows, image_columns, channels;
     float *plane;
     int64_t plane_columns, left;
@@ -105,17 +110,23 @@ static void fill_plane(const packing *pack, int64_t channel, int channels)
 {
     int64_t first = pack->copied.begin, count = stepc_range_size(pack->copied);
     for (int64_t row = 0; row < pack->rows && count > 0; row++)
-        copy_to_cells(pack->plane + (row * pack->plane_columns + first - pack->left) * STEPC_CELL,
-                      pack->image + (row * pack->image_columns + first) * pack->channels + channel,
-                      count, pack->channels, channels);
+        STEPC_SPECIALIZE(
+            copy_to_cells, pack->storage,
+            pack->plane + (row * pack->plane_columns + first - pack->left) * STEPC_CELL,
+            stepc_element_at(pack->storage, pack->image,
+                             (row * pack->image_columns + first) * pack->channels + channel),
+            count, pack->channels, channels);
 }
 
 static packing start_source_plane(const job *j, const block *b, float *scratch)
 {
     const stepc_depthwise_plan *p = &j->plan;
     stepc_range columns = stepc_depthwise_reach(&p->width, (stepc_range){0, p->width.target});
+    stepc_storage storage = j->problem->storage[0];
     packing pack = {
-        .image = j->call->operands[0] + b->source_pixels.begin * p->channels,
+        .image =
+            stepc_element_at(storage, j->call->operands[0], b->source_pixels.begin * p->channels),
+        .storage = storage,
         .rows = stepc_range_size(b->source_rows),
         .image_columns = p->width.source,
         .channels = p->channels,
@@ -206,7 +217,9 @@ static void correlate_block(const job *j, const block *b, float *scratch, stepc_
     const stepc_depthwise_plan *p = &j->plan;
     packing source = start_source_plane(j, b, scratch);
     packing target = {
-        .image = j->target + b->target_pixels.begin * p->channels,
+        .image =
+            stepc_element_at(j->target_storage, j->target, b->target_pixels.begin * p->channels),
+        .storage = j->target_storage,
         .rows = stepc_range_size(b->rows),
         .image_columns = p->width.target,
         .channels = p->channels,
@@ -270,9 +283,10 @@ static void pack_weights(void *context, int64_t task, int thread)
     float *cell = j->weights + channels.begin * j->plan.taps;
     memset(cell, 0, (size_t)j->plan.taps * STEPC_CELL * sizeof(float));
     for (int64_t tap = 0; tap < j->plan.taps; tap++, cell += STEPC_CELL) {
-        const float *from = j->call->operands[1] + tap_offset(j, tap);
+        int64_t first = tap_offset(j, tap);
         for (int64_t c = channels.begin; c < channels.end; c++)
-            cell[c - channels.begin] = from[c * step];
+            cell[c - channels.begin] =
+                stepc_read_one(j->problem->storage[1], j->call->operands[1], first + c * step);
     }
 }
 
@@ -325,6 +339,7 @@ void stepc_depthwise_run(const stepc_problem *problem, const stepc_caches *cache
             tasks = j.plan.runs * j.plan.slices;
     if (is_weight_grad(problem)) {
         j.target = call->operands[1];
+        j.target_storage = problem->storage[1];
         stepc_pool_run(call->pool, tasks, run_task, &j);
         stepc_pool_run(call->pool, cells, merge_partial_sums, &j);
     } else {

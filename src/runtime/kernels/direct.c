@@ -38,7 +38,7 @@ typedef struct {
     stepc_block block;
     stepc_panels b;
     stepc_patch_source source;
-    float *staging, *output;
+    float *staging, *widened, *output;
     int64_t pitch;
     /* Each strip waits until the next is known, so that it can prefetch for it. */
     stepc_strip strips[2];
@@ -83,11 +83,26 @@ static int64_t output_row(const phase *ph, const stepc_patches *whole, const ste
     return (pixel->image * whole->height.output + y) * whole->width.output + x;
 }
 
+/* This waits for the last moment, when the strip before has fetched the rows. */
+static void widen_strip(tile *t, int64_t side)
+{
+    int64_t pitch = t->job->plan.zero_floats;
+    for (int64_t i = 0; i < t->strips[side].segment_count; i++) {
+        stepc_segment *segment = &t->segments[side][i];
+        stepc_widen_rows(t->job->product->a.storage, segment->rows, STEPC_STRIP_ROWS,
+                         segment->length, t->source.zeros,
+                         t->widened + i * STEPC_STRIP_ROWS * pitch, pitch);
+    }
+}
+
 static void multiply_waiting_strip(tile *t, const stepc_lookahead *lookahead)
 {
     if (t->strip_count == 0)
         return;
-    stepc_strip *waiting = &t->strips[(t->strip_count - 1) & 1];
+    int64_t side = (t->strip_count - 1) & 1;
+    if (t->job->product->a.storage != STEPC_STORED_F32)
+        widen_strip(t, side);
+    stepc_strip *waiting = &t->strips[side];
     waiting->lookahead = *lookahead;
     stepc_strip_multiply(waiting, &t->b);
 }
@@ -129,14 +144,16 @@ static void add_strip(tile *t, const phase *ph, const run_list *list, stepc_curs
         segment->panel_row = list->panel_rows[i];
         segment->length = run->length;
         if (list->needs_prefetch[i])
-            stepc_lookahead_add(&lookahead, segment->rows, rows, run->length);
+            stepc_lookahead_add(&lookahead, segment->rows, rows,
+                                run->length * stepc_element_bytes(ph->a.storage));
         segment++;
     }
     strip->segments = t->segments[side];
     strip->segment_count = segment - strip->segments;
     strip->accumulates = !list->is_first;
     if (list->is_first && !t->job->product->discards_output)
-        stepc_lookahead_add(&lookahead, (const float *const *)strip->outputs, rows, t->b.columns);
+        stepc_lookahead_add(&lookahead, (const void *const *)strip->outputs, rows,
+                            t->b.columns * (int64_t)sizeof(float));
 
     multiply_waiting_strip(t, &lookahead);
     t->strip_count++;
@@ -240,11 +257,12 @@ static void pack_task(void *context, int64_t task, int thread)
     stepc_block block =
         stepc_grid_block(grid, index % grid->depth.count, index / grid->depth.count);
     stepc_panels panels = shared_panels(j, instance, &block);
-    const float *b = j->call->operands[1] + stepc_product_offsets(j->product, instance).b;
+    const void *b =
+        stepc_product_b(j->product, j->call, stepc_product_offsets(j->product, instance).b);
     stepc_pack(&j->product->b, b, &block, &panels);
 }
 
-static stepc_panels pack_own_panels(const stepc_matrix *b, const float *from, stepc_block block,
+static stepc_panels pack_own_panels(const stepc_matrix *b, const void *from, stepc_block block,
                                     void *scratch)
 {
     stepc_panels panels = {scratch, stepc_matrix_taps(b) * b->depth,
@@ -271,15 +289,17 @@ static void tile_task(void *context, int64_t task, int thread)
     tile t = {
         .job = j,
         .block = stepc_grid_block(&plan->tiles, row_block, rest % column_blocks),
-        .source = {.image = j->call->operands[0] + offsets.a,
+        .source = {.image = stepc_product_a(product, j->call, offsets.a),
                    .zeros = memset(scratch + plan->zeros_at, 0, plan->zero_floats * sizeof(float))},
         .staging = (float *)(scratch + plan->staging_at),
+        .widened = (float *)(scratch + plan->widened_at),
         .output = (float *)(scratch + plan->tile_at),
         .pitch = plan->tile_pitch,
     };
-    t.b = plan->tasks_pack ? pack_own_panels(&product->b, j->call->operands[1] + offsets.b, t.block,
-                                             scratch + plan->panels_at)
-                           : shared_panels(j, instance, &t.block);
+    t.b = plan->tasks_pack
+              ? pack_own_panels(&product->b, stepc_product_b(product, j->call, offsets.b), t.block,
+                                scratch + plan->panels_at)
+              : shared_panels(j, instance, &t.block);
     if (!product->discards_output) {
         t.pitch = product->output.depth_stride;
         t.output =

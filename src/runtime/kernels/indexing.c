@@ -83,7 +83,8 @@ static void scatter_block(const plan *p, int64_t outer, int64_t begin, int64_t e
     for (int64_t row = 0; row < shape->rows; row++)
         memset(table + row * shape->inner + begin, 0, (size_t)(end - begin) * sizeof(float));
     for (int64_t pick = 0; pick < shape->picks; pick++) {
-        const float *from = p->call->operands[0] + outer * strides[0] + pick * strides[1];
+        const float *from =
+            (const float *)p->call->operands[0] + outer * strides[0] + pick * strides[1];
         int64_t c = begin;
         if (shape->position_strides[2] == 0 && strides[2] == 1) {
             float *to = table + row_at(p, outer, pick, 0) * shape->inner;

@@ -1,9 +1,10 @@
 /* The hand-written kernels: float32 contractions, pooling and indexing. One source is built once
  * for each instruction set, and a stepc_kernel_set holds one such build.
  *
- * Images are dense and channels-last. Operands need only float alignment, and kernels touch no
- * byte outside them. Kernels never allocate and assume nothing about what scratch memory or the
- * output holds. The same problem, set and cache sizes give the same bits on any pool. */
+ * Images are dense and channels-last. Operands need only the alignment of an element, and
+ * kernels touch no byte outside them. Kernels never allocate and assume nothing about what scratch
+ * memory or the output holds. The same problem, set and cache sizes give the same bits on any pool,
+ * and 16-bit operands give the bits that their values give in float32. */
 #ifndef STEPC_RUNTIME_KERNELS_KERNELS_H
 #define STEPC_RUNTIME_KERNELS_KERNELS_H
 
@@ -111,7 +112,7 @@ typedef struct {
 } stepc_epilogue;
 
 typedef struct {
-    const float *operands[2];
+    const void *operands[2];
     float *output;
     stepc_epilogue epilogue;
     stepc_pool *pool;

@@ -93,35 +93,38 @@ static int64_t panel_width(const stepc_panels *panels, int64_t first_column)
                         STEPC_PANEL_COLUMNS);
 }
 
-static void pack_by_copying(const row_batch *batch, const float *from, const stepc_panels *to)
+STEPC_INLINE void pack_by_copying(stepc_storage storage, const row_batch *batch, const void *from,
+                                  const stepc_panels *to)
 {
     const stepc_panels panels = *to;
     int64_t whole = panels.columns / STEPC_PANEL_COLUMNS * STEPC_PANEL_COLUMNS;
     int64_t last_width = panel_width(&panels, whole);
     for (int i = 0; i < batch->count; i++) {
-        const float *row = from + batch->offsets[i];
+        const void *row = stepc_element_at(storage, from, batch->offsets[i]);
         for (int64_t column = 0; column < whole; column += STEPC_PANEL_COLUMNS) {
             float *packed =
                 panels.data + column * panels.rows + batch->rows[i] * STEPC_PANEL_COLUMNS;
             STEPC_UNROLL
             for (int j = 0; j < STEPC_PANEL_COLUMNS; j += STEPC_LANES)
-                stepc_store(packed + j, stepc_load(row + column + j));
+                stepc_store(packed + j, stepc_read(storage, row, column + j));
         }
         for (int64_t j = 0; j < last_width; j += STEPC_LANES) {
             int count = (int)stepc_lesser(panels.columns - whole - j, STEPC_LANES);
             stepc_store(panels.data + whole * panels.rows + batch->rows[i] * last_width + j,
-                        stepc_load_first(row + whole + j, count));
+                        stepc_read_first(storage, row, whole + j, count));
         }
     }
 }
 
 /* Packs one vector of columns. Lanes past the last column repeat it. */
-static void pack_by_transposing(const row_batch *batch, const float *from, int64_t column_stride,
-                                const stepc_panels *to, int64_t column)
+static void pack_by_transposing(const stepc_matrix *matrix, const row_batch *batch,
+                                const void *from, const stepc_panels *to, int64_t column)
 {
-    const float *columns[STEPC_LANES];
+    const void *columns[STEPC_LANES];
     for (int j = 0; j < STEPC_LANES; j++)
-        columns[j] = from + stepc_lesser(column + j, to->columns - 1) * column_stride;
+        columns[j] =
+            stepc_element_at(matrix->storage, from,
+                             stepc_lesser(column + j, to->columns - 1) * matrix->column_stride);
     int64_t inside = column % STEPC_PANEL_COLUMNS;
     float *panel = to->data + (column - inside) * to->rows;
     int64_t width = panel_width(to, column - inside);
@@ -131,22 +134,23 @@ static void pack_by_transposing(const row_batch *batch, const float *from, int64
         float *rows[STEPC_LANES];
         for (int i = 0; i < count; i++)
             rows[i] = panel + batch->rows[first + i] * width;
-        stepc_transpose(columns, batch->offsets[first], count, rows, inside, STEPC_LANES);
+        stepc_transpose(matrix->storage, columns, batch->offsets[first], count, rows, inside,
+                        STEPC_LANES);
     }
 }
 
-void stepc_pack(const stepc_matrix *matrix, const float *from, const stepc_block *block,
+void stepc_pack(const stepc_matrix *matrix, const void *from, const stepc_block *block,
                 const stepc_panels *to)
 {
     row_walk walk = start_walk(matrix, block, matrix->depth, block->depth_begin);
     row_batch batch;
     while (next_batch(&walk, &batch)) {
         if (matrix->column_stride == 1 || to->columns == 1) {
-            pack_by_copying(&batch, from, to);
+            STEPC_SPECIALIZE(pack_by_copying, matrix->storage, &batch, from, to);
             continue;
         }
         for (int64_t column = 0; column < to->columns; column += STEPC_LANES)
-            pack_by_transposing(&batch, from, matrix->column_stride, to, column);
+            pack_by_transposing(matrix, &batch, from, to, column);
     }
 }
 
@@ -160,10 +164,10 @@ static void unpack_by_transposing(const row_batch *batch, float *to, int64_t col
 
     for (int first = 0, count; first < batch->count; first += count) {
         count = adjacent_rows(batch, first);
-        const float *rows[STEPC_LANES];
+        const void *rows[STEPC_LANES];
         for (int i = 0; i < STEPC_LANES; i++)
             rows[i] = from + batch->rows[first + (i < count ? i : 0)] * pitch;
-        stepc_transpose(rows, 0, width, columns, batch->offsets[first], count);
+        stepc_transpose(STEPC_STORED_F32, rows, 0, width, columns, batch->offsets[first], count);
     }
 }
 

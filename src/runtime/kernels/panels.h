@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-#include "runtime/kernels/vector.h"
+#include "runtime/kernels/operand.h"
 
 #define stepc_pack STEPC_PER_SET(stepc_pack)
 #define stepc_unpack STEPC_PER_SET(stepc_unpack)
@@ -29,6 +29,7 @@ typedef struct {
     int64_t taps[2], depth, columns;
     int64_t tap_strides[2], depth_stride, column_stride;
     bool flipped; /* Rows run through the taps backwards. */
+    stepc_storage storage;
 } stepc_matrix;
 
 /* A range of depths, under every tap, by a range of columns. */
@@ -55,7 +56,7 @@ static inline stepc_panels stepc_panels_slice(const stepc_panels *panels, int64_
 
 /* Fills the rows of `to` that `block` covers. `to` has the block's columns and all the matrix's
  * rows. */
-void stepc_pack(const stepc_matrix *matrix, const float *from, const stepc_block *block,
+void stepc_pack(const stepc_matrix *matrix, const void *from, const stepc_block *block,
                 const stepc_panels *to);
 
 /* Writes a block of the matrix. `from` holds only that block, row-major, with `pitch` floats from

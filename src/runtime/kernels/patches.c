@@ -1,5 +1,7 @@
 #include "runtime/kernels/patches.h"
 
+#include <string.h>
+
 /* Past the last input position at which a whole window can start. */
 static int64_t inside_end(const stepc_window_axis *axis)
 {
@@ -37,32 +39,46 @@ void stepc_cursor_next_line(const stepc_patches *patches, stepc_cursor *cursor)
     place(patches, cursor);
 }
 
-/* Puts together a run that is strided, or that hangs over the left or right edge. */
-static const float *stage(const stepc_patches *patches, stepc_patch_source *source, int64_t offset,
-                          int64_t x, int64_t length)
+STEPC_INLINE void gather(stepc_storage storage, char *to, const char *from, int64_t stride,
+                         int64_t count)
 {
+    int64_t size = stepc_element_bytes(storage);
+    for (int64_t i = 0; i < count; i++)
+        memcpy(to + i * size, from + i * stride * size, size);
+}
+
+/* Puts together a run that is strided, or that hangs over the left or right edge. */
+static const void *stage(const stepc_patches *patches, stepc_patch_source *source, int64_t offset,
+                         int64_t x, int64_t length)
+{
+    stepc_storage storage = patches->storage;
     float *staged = source->staging;
     source->staging += stepc_round_up(length, STEPC_LANES);
     if (!patches->merges_taps) {
-        for (int64_t i = 0; i < length; i++)
-            staged[i] = source->image[offset + i * patches->depth_stride];
+        STEPC_SPECIALIZE(gather, storage, (char *)staged,
+                         stepc_element_at(storage, source->image, offset), patches->depth_stride,
+                         length);
         return staged;
     }
     int64_t begin = stepc_greater(-x, 0) * patches->depth;
     int64_t end = stepc_lesser((patches->width.input - x) * patches->depth, length);
+    const void *inside = stepc_element_at(storage, source->image, offset + begin);
     stepc_copy(staged, source->zeros, stepc_round_up(length, STEPC_LANES));
-    stepc_copy(staged + begin, source->image + (offset + begin), end - begin);
+    if (storage == STEPC_STORED_F32)
+        stepc_copy(staged + begin, inside, end - begin);
+    else
+        memcpy((uint16_t *)staged + begin, inside, (end - begin) * sizeof(uint16_t));
     return staged;
 }
 
-const float *stepc_patches_read_edge(const stepc_patches *patches, stepc_patch_source *source,
-                                     const stepc_pixel *pixel, const stepc_run *run)
+const void *stepc_patches_read_edge(const stepc_patches *patches, stepc_patch_source *source,
+                                    const stepc_pixel *pixel, const stepc_run *run)
 {
     int64_t y = pixel->top + run->down, x = pixel->left + run->right;
     int64_t x_end = x + (patches->merges_taps ? patches->width.taps : 1);
     if (y < 0 || y >= patches->height.input || x_end <= 0 || x >= patches->width.input)
         return source->zeros;
     if (x >= 0 && x_end <= patches->width.input && patches->depth_stride == 1)
-        return source->image + (pixel->offset + run->offset);
+        return stepc_element_at(patches->storage, source->image, pixel->offset + run->offset);
     return stage(patches, source, pixel->offset + run->offset, x, run->length);
 }

@@ -4,8 +4,7 @@
 #ifndef STEPC_RUNTIME_KERNELS_PATCHES_H
 #define STEPC_RUNTIME_KERNELS_PATCHES_H
 
-#include "runtime/kernels/kernels.h"
-#include "runtime/kernels/vector.h"
+#include "runtime/kernels/operand.h"
 
 typedef struct {
     int64_t images, depth;
@@ -13,6 +12,7 @@ typedef struct {
     int64_t pixel_stride, depth_stride; /* In elements. */
     /* One run covers a whole row of taps, which keeps runs long when there are few channels. */
     bool merges_taps;
+    stepc_storage storage;
 } stepc_patches;
 
 /* Where an output pixel's first tap lies in the input. */
@@ -28,14 +28,14 @@ typedef struct {
     int64_t plain_left_end; /* On this line, plain pixels have `left` from 0 to before this. */
 } stepc_cursor;
 
-/* A stretch of every row: its distance from the first tap, and how many floats it has. */
+/* A stretch of every row: its distance from the first tap, and how many elements it has. */
 typedef struct {
     int64_t down, right, offset, length;
 } stepc_run;
 
 /* Where runs are read from. */
 typedef struct {
-    const float *image;
+    const void *image;
     const float *zeros; /* As long as any run. */
     float *staging;     /* Free space for runs that must be put together. It is used up. */
 } stepc_patch_source;
@@ -87,7 +87,7 @@ static inline int64_t stepc_cursor_take(const stepc_patches *patches, stepc_curs
     return count;
 }
 
-/* Floats `begin` to `end` of the run that starts at a tap. Merged runs are only taken whole. */
+/* Elements `begin` to `end` of the run that starts at a tap. Merged runs are only taken whole. */
 static inline stepc_run stepc_run_at(const stepc_patches *patches, int64_t tap_y, int64_t tap_x,
                                      int64_t begin, int64_t end)
 {
@@ -109,21 +109,21 @@ static inline bool stepc_tap_needs_prefetch(const stepc_patches *patches, int64_
 }
 
 /* stepc_patches_read for a pixel that is not plain. */
-const float *stepc_patches_read_edge(const stepc_patches *patches, stepc_patch_source *source,
-                                     const stepc_pixel *pixel, const stepc_run *run);
+const void *stepc_patches_read_edge(const stepc_patches *patches, stepc_patch_source *source,
+                                    const stepc_pixel *pixel, const stepc_run *run);
 
-/* Finds each pixel's run as contiguous floats: nearly always in the image itself, or `zeros` if it
- * lies in the padding. Returns false if all of them do. */
+/* Finds each pixel's run as contiguous elements, still in their storage: nearly always in the image
+ * itself, or `zeros` if it lies in the padding. Returns false if all of them do. */
 static inline bool stepc_patches_read(const stepc_patches *patches, stepc_patch_source *source,
                                       const stepc_pixel *pixels, int64_t count,
-                                      const stepc_run *run, const float **rows)
+                                      const stepc_run *run, const void **rows)
 {
-    const float *image = source->image;
-    int64_t offset = run->offset, padded = 0;
+    const char *image = source->image;
+    int64_t size = stepc_element_bytes(patches->storage), offset = run->offset, padded = 0;
 #pragma GCC unroll 6
     for (int64_t i = 0; i < count; i++) {
         if (__builtin_expect(pixels[i].is_plain, 1)) {
-            rows[i] = image + (pixels[i].offset + offset);
+            rows[i] = image + (pixels[i].offset + offset) * size;
         } else {
             rows[i] = stepc_patches_read_edge(patches, source, &pixels[i], run);
             padded += rows[i] == source->zeros;

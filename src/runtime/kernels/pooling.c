@@ -20,10 +20,11 @@ typedef struct {
     const stepc_window_problem *shape;
     const stepc_kernel_call *call;
     stepc_kernel_kind kind;
+    const stepc_storage *storage;
     int64_t rows, band_rows, bands, blocks; /* Of the result. */
 } plan;
 
-/* The taps of one window that lie inside some rows of the image. Offsets are in floats. */
+/* The taps of one window that lie inside some rows of the image. Offsets are in elements. */
 typedef struct {
     int64_t first; /* Offset of the first of them. */
     stepc_range rows, columns;
@@ -45,7 +46,7 @@ static plan make_plan(const stepc_problem *problem, const stepc_kernel_call *cal
     const stepc_window_problem *shape = &problem->window;
     int64_t row_floats = shape->width.input * stepc_lesser(shape->channels, BLOCK_CHANNELS);
     int64_t input_rows = TASK_FLOATS / stepc_greater(row_floats, 1);
-    plan p = {.shape = shape, .call = call, .kind = problem->kind};
+    plan p = {.shape = shape, .call = call, .kind = problem->kind, .storage = problem->storage};
     if (is_gradient(p.kind)) {
         p.rows = shape->height.input;
         p.band_rows = stepc_greater(input_rows, WINDOWS_IN_BAND * span(&shape->height));
@@ -104,10 +105,20 @@ typedef struct {
     int vectors, lanes;
 } group;
 
-STEPC_INLINE stepc_vector load(group g, const float *from, int64_t i)
+typedef struct {
+    stepc_storage storage;
+    const void *data;
+} operand;
+
+STEPC_INLINE operand skip(operand from, int64_t count)
 {
-    return g.lanes == STEPC_LANES ? stepc_load(from + i * STEPC_LANES)
-                                  : stepc_load_first(from, g.lanes);
+    return (operand){from.storage, stepc_element_at(from.storage, from.data, count)};
+}
+
+STEPC_INLINE stepc_vector load(group g, operand from, int64_t i)
+{
+    return g.lanes == STEPC_LANES ? stepc_read(from.storage, from.data, i * STEPC_LANES)
+                                  : stepc_read_first(from.storage, from.data, 0, g.lanes);
 }
 
 STEPC_INLINE void store(group g, float *to, int64_t i, stepc_vector value)
@@ -118,7 +129,7 @@ STEPC_INLINE void store(group g, float *to, int64_t i, stepc_vector value)
         stepc_store_first(to, value, g.lanes);
 }
 
-STEPC_INLINE void window_sum(group g, const window *w, const float *x, stepc_vector *total)
+STEPC_INLINE void window_sum(group g, const window *w, operand x, stepc_vector *total)
 {
     STEPC_UNROLL
     for (int64_t i = 0; i < g.vectors; i++)
@@ -128,7 +139,7 @@ STEPC_INLINE void window_sum(group g, const window *w, const float *x, stepc_vec
         for (int64_t column = w->columns.begin; column < w->columns.end; column++) {
             STEPC_UNROLL
             for (int64_t i = 0; i < g.vectors; i++)
-                in_row[i] += load(g, x + tap_offset(w, row, column), i);
+                in_row[i] += load(g, skip(x, tap_offset(w, row, column)), i);
         }
         STEPC_UNROLL
         for (int64_t i = 0; i < g.vectors; i++)
@@ -137,7 +148,7 @@ STEPC_INLINE void window_sum(group g, const window *w, const float *x, stepc_vec
 }
 
 /* Also finds the number of the winning tap. As in PyTorch, of several NaNs the last one wins. */
-STEPC_INLINE void window_max(group g, const window *w, const float *x, stepc_vector *best,
+STEPC_INLINE void window_max(group g, const window *w, operand x, stepc_vector *best,
                              stepc_mask *winner)
 {
     STEPC_UNROLL
@@ -149,7 +160,7 @@ STEPC_INLINE void window_max(group g, const window *w, const float *x, stepc_vec
         for (int64_t column = w->columns.begin; column < w->columns.end; column++) {
             STEPC_UNROLL
             for (int64_t i = 0; i < g.vectors; i++) {
-                stepc_vector value = load(g, x + tap_offset(w, row, column), i);
+                stepc_vector value = load(g, skip(x, tap_offset(w, row, column)), i);
                 /* NOLINTNEXTLINE(misc-redundant-expression): only NaN differs from itself. */
                 stepc_mask wins = (value > best[i]) | (value != value);
                 best[i] = stepc_select(wins, value, best[i]);
@@ -160,7 +171,7 @@ STEPC_INLINE void window_max(group g, const window *w, const float *x, stepc_vec
 }
 
 /* Adds dy to the winning tap, or without winners to all. */
-STEPC_INLINE void window_spread(group g, const window *w, const float *dy, const stepc_mask *winner,
+STEPC_INLINE void window_spread(group g, const window *w, operand dy, const stepc_mask *winner,
                                 float *dx)
 {
     stepc_vector shares[GROUP];
@@ -176,32 +187,31 @@ STEPC_INLINE void window_spread(group g, const window *w, const float *dy, const
                 if (winner)
                     share = stepc_select(winner[i] == tap_number(w, row, column), share,
                                          (stepc_vector){0});
-                store(g, to, i, load(g, to, i) + share);
+                store(g, to, i, load(g, (operand){STEPC_STORED_F32, to}, i) + share);
             }
         }
     }
 }
 
 /* `image` and `pixel` are the offsets of the group's first channel in x and in y. */
-STEPC_INLINE void pool_group(stepc_kernel_kind kind, group g, const stepc_kernel_call *call,
+STEPC_INLINE void pool_group(stepc_kernel_kind kind, group g, const operand in[2], float *output,
                              const window *whole, const window *owned, int64_t image, int64_t pixel)
 {
-    const float *const *in = call->operands;
     stepc_vector values[GROUP];
     stepc_mask winner[GROUP];
     if (kind == STEPC_KERNEL_MAX_POOL || kind == STEPC_KERNEL_MAX_POOL_GRAD)
-        window_max(g, whole, in[0] + image, values, winner);
+        window_max(g, whole, skip(in[0], image), values, winner);
     else if (kind == STEPC_KERNEL_SUM_POOL)
-        window_sum(g, whole, in[0] + image, values);
+        window_sum(g, whole, skip(in[0], image), values);
 
     if (kind == STEPC_KERNEL_MAX_POOL_GRAD) {
-        window_spread(g, owned, in[1] + pixel, winner, call->output + image);
+        window_spread(g, owned, skip(in[1], pixel), winner, output + image);
     } else if (kind == STEPC_KERNEL_SUM_POOL_GRAD) {
-        window_spread(g, owned, in[0] + pixel, NULL, call->output + image);
+        window_spread(g, owned, skip(in[0], pixel), NULL, output + image);
     } else {
         STEPC_UNROLL
         for (int64_t i = 0; i < g.vectors; i++)
-            store(g, call->output + pixel, i, values[i]);
+            store(g, output + pixel, i, values[i]);
     }
 }
 
@@ -220,19 +230,22 @@ static stepc_read_ahead next_rows(const plan *p, const band *own, int64_t row)
         (stepc_range){end - stepc_lesser(height->stride, span(height)), end}, height->input);
     int64_t first = (own->image * height->input + rows.begin) * shape->width.input;
     stepc_range pixels = {first, first + stepc_range_size(rows) * shape->width.input};
-    const float *x = p->kind == STEPC_KERNEL_SUM_POOL_GRAD ? NULL : p->call->operands[0];
+    const void *x = p->kind == STEPC_KERNEL_SUM_POOL_GRAD ? NULL : p->call->operands[0];
     const float *dx = is_gradient(p->kind) ? p->call->output : NULL;
     return stepc_start_read_ahead(
-        stepc_region_of(x, shape->channels, pixels, own->channels),
-        stepc_region_of(dx, shape->channels, pixels, own->channels),
+        stepc_region_of(p->storage[0], x, shape->channels, pixels, own->channels),
+        stepc_region_of(STEPC_STORED_F32, dx, shape->channels, pixels, own->channels),
         shape->width.output * stepc_divide_up(stepc_range_size(own->channels), GROUP_CHANNELS));
 }
 
-STEPC_INLINE void pool_row(stepc_kernel_kind kind, const plan *p, const band *own, int64_t row)
+/* `storage` is the first operand's. The second is read only once for each window. */
+STEPC_INLINE void pool_row(stepc_storage storage, stepc_kernel_kind kind, const plan *p,
+                           const band *own, int64_t row)
 {
     /* Copies, which the compiler knows that no store can change. */
     const stepc_window_problem shape = *p->shape;
-    const stepc_kernel_call call = *p->call;
+    const operand in[] = {{storage, p->call->operands[0]}, {p->storage[1], p->call->operands[1]}};
+    float *output = p->call->output;
     const stepc_range rows = own->rows, channels = own->channels;
     int64_t image = own->image * shape.height.input * shape.width.input * shape.channels;
     int64_t pixel = (own->image * shape.height.output + row) * shape.width.output * shape.channels;
@@ -243,14 +256,14 @@ STEPC_INLINE void pool_row(stepc_kernel_kind kind, const plan *p, const band *ow
         int64_t c = channels.begin;
         for (; c + GROUP_CHANNELS <= channels.end; c += GROUP_CHANNELS) {
             stepc_read_ahead_step(&ahead);
-            pool_group(kind, (group){GROUP, STEPC_LANES}, &call, &whole, &owned, image + c,
+            pool_group(kind, (group){GROUP, STEPC_LANES}, in, output, &whole, &owned, image + c,
                        pixel + c);
         }
         if (c < channels.end)
             stepc_read_ahead_step(&ahead);
         for (; c < channels.end; c += STEPC_LANES) {
             group rest = {1, (int)stepc_lesser(channels.end - c, STEPC_LANES)};
-            pool_group(kind, rest, &call, &whole, &owned, image + c, pixel + c);
+            pool_group(kind, rest, in, output, &whole, &owned, image + c, pixel + c);
         }
     }
 }
@@ -277,9 +290,9 @@ static void spread_band(const plan *p, const band *own)
         clear_rows(p, own, (stepc_range){cleared, reach});
         cleared = reach;
         if (p->kind == STEPC_KERNEL_MAX_POOL_GRAD)
-            pool_row(STEPC_KERNEL_MAX_POOL_GRAD, p, own, row);
+            STEPC_SPECIALIZE(pool_row, p->storage[0], STEPC_KERNEL_MAX_POOL_GRAD, p, own, row);
         else
-            pool_row(STEPC_KERNEL_SUM_POOL_GRAD, p, own, row);
+            STEPC_SPECIALIZE(pool_row, p->storage[0], STEPC_KERNEL_SUM_POOL_GRAD, p, own, row);
     }
     clear_rows(p, own, (stepc_range){cleared, own->rows.end});
 }
@@ -299,9 +312,9 @@ static void pool_band(void *context, int64_t task, int thread)
     }
     for (int64_t row = own.rows.begin; row < own.rows.end; row++) {
         if (p->kind == STEPC_KERNEL_MAX_POOL)
-            pool_row(STEPC_KERNEL_MAX_POOL, p, &own, row);
+            STEPC_SPECIALIZE(pool_row, p->storage[0], STEPC_KERNEL_MAX_POOL, p, &own, row);
         else
-            pool_row(STEPC_KERNEL_SUM_POOL, p, &own, row);
+            STEPC_SPECIALIZE(pool_row, p->storage[0], STEPC_KERNEL_SUM_POOL, p, &own, row);
     }
 }
 

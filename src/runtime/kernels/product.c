@@ -179,6 +179,8 @@ static stepc_product describe(const stepc_problem *problem)
         product = describe_matmul(&problem->matmul);
         break;
     }
+    product.a.storage = problem->storage[0];
+    product.b.storage = problem->storage[1];
     product.has_epilogue = problem->has_epilogue;
     product.discards_output = problem->discards_output;
     return product;

@@ -61,6 +61,18 @@ static inline stepc_offsets stepc_product_offsets(const stepc_product *product, 
                            i * outer->output + j * inner->output};
 }
 
+static inline const void *stepc_product_a(const stepc_product *product,
+                                          const stepc_kernel_call *call, int64_t offset)
+{
+    return stepc_element_at(product->a.storage, call->operands[0], offset);
+}
+
+static inline const void *stepc_product_b(const stepc_product *product,
+                                          const stepc_kernel_call *call, int64_t offset)
+{
+    return stepc_element_at(product->b.storage, call->operands[1], offset);
+}
+
 /* For an epilogue, batch axes add rows to the output, and groups add columns. */
 static inline int64_t stepc_product_parts(const stepc_product *product, int64_t row_blocks)
 {

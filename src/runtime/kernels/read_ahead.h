@@ -4,15 +4,12 @@
 #ifndef STEPC_RUNTIME_KERNELS_READ_AHEAD_H
 #define STEPC_RUNTIME_KERNELS_READ_AHEAD_H
 
+#include "runtime/kernels/operand.h"
 #include "runtime/kernels/range.h"
 
-enum {
-    STEPC_LINE_FLOATS = 16,
-};
-
-/* A rectangle of a row-major matrix, in floats. All zero is an empty one. */
+/* A rectangle of a row-major matrix, in bytes. All zero is an empty one. */
 typedef struct {
-    const float *row;
+    const char *row;
     int64_t rows, columns, stride;
     int64_t column; /* The next to fetch. */
 } stepc_region;
@@ -23,20 +20,21 @@ typedef struct {
 } stepc_read_ahead;
 
 /* Empty if `matrix` is NULL. */
-static inline stepc_region stepc_region_of(const float *matrix, int64_t stride, stepc_range rows,
-                                           stepc_range columns)
+static inline stepc_region stepc_region_of(stepc_storage storage, const void *matrix,
+                                           int64_t stride, stepc_range rows, stepc_range columns)
 {
     int64_t height = stepc_range_size(rows), width = stepc_range_size(columns);
     if (!matrix || height <= 0)
         return (stepc_region){0};
-    const float *first = matrix + rows.begin * stride + columns.begin;
-    return width == stride ? (stepc_region){first, 1, height * width, 0, 0}
-                           : (stepc_region){first, height, width, stride, 0};
+    const char *first = stepc_element_at(storage, matrix, rows.begin * stride + columns.begin);
+    int64_t size = stepc_element_bytes(storage);
+    return width == stride ? (stepc_region){first, 1, height * width * size, 0, 0}
+                           : (stepc_region){first, height, width * size, stride * size, 0};
 }
 
 static inline int64_t stepc_region_lines(const stepc_region *region)
 {
-    return region->rows * stepc_divide_up(region->columns, STEPC_LINE_FLOATS);
+    return region->rows * stepc_divide_up(region->columns, STEPC_LINE_BYTES);
 }
 
 /* Fetches both regions in about `steps` steps. */
@@ -55,7 +53,7 @@ STEPC_INLINE void stepc_read_ahead_step(stepc_read_ahead *ahead)
     int64_t column = region->column;
     for (int64_t i = ahead->pace; i > 0; i--) {
         __builtin_prefetch(region->row + column, 0, 2);
-        column += STEPC_LINE_FLOATS;
+        column += STEPC_LINE_BYTES;
         if (column >= region->columns) {
             column = 0;
             if (--region->rows == 0)

@@ -48,7 +48,7 @@ STEPC_INLINE stepc_vector multiply_add(stepc_vector sum, float a, stepc_vector b
 }
 
 /* Adds the outer product of a[.][k] and one row of a panel. */
-STEPC_INLINE void add_product(register_tile *sums, int vectors, const float *const a[ROWS],
+STEPC_INLINE void add_product(register_tile *sums, int vectors, const void *const a[ROWS],
                               int64_t k, const float *b)
 {
     stepc_vector row[VECTORS] = {0};
@@ -58,7 +58,7 @@ STEPC_INLINE void add_product(register_tile *sums, int vectors, const float *con
             row[v] = stepc_load(b + v * STEPC_LANES);
     STEPC_UNROLL
     for (int r = 0; r < ROWS; r++) {
-        float value = a[r][k];
+        float value = ((const float *)a[r])[k];
         if (vectors == 1) { /* Left to the compiler, which can fold the broadcast into it. */
             sums->at[r][0] += value * row[0];
             continue;
@@ -70,22 +70,21 @@ STEPC_INLINE void add_product(register_tile *sums, int vectors, const float *con
     }
 }
 
-STEPC_INLINE void add_step(register_tile *sums, int vectors, bool transposed, const float *const *a,
+STEPC_INLINE void add_step(register_tile *sums, int vectors, bool transposed, const void *const *a,
                            int64_t first_row, int64_t k, const float *b)
 {
     if (transposed) {
         const float *column = a[k];
-        const float *rows[ROWS] = {column,     column + 1, column + 2,
-                                   column + 3, column + 4, column + 5};
+        const void *rows[ROWS] = {column,     column + 1, column + 2,
+                                  column + 3, column + 4, column + 5};
         add_product(sums, vectors, rows, first_row, b);
     } else {
         add_product(sums, vectors, a, k, b);
     }
 }
 
-STEPC_INLINE void add_steps(register_tile *sums, int vectors, bool transposed,
-                            const float *const *a, int64_t first_row, int64_t length,
-                            const float *b, line_queue *queue)
+STEPC_INLINE void add_steps(register_tile *sums, int vectors, bool transposed, const void *const *a,
+                            int64_t first_row, int64_t length, const float *b, line_queue *queue)
 {
     int64_t width = (int64_t)vectors * STEPC_LANES;
     int64_t k = 0;

@@ -10,13 +10,12 @@
 #define stepc_strip_multiply STEPC_PER_SET(stepc_strip_multiply)
 
 enum {
-    STEPC_STRIP_ROWS = 6,
-    STEPC_LINE_FLOATS = 16, /* In a cache line. */
+    STEPC_STRIP_ROWS = 6
 };
 
 /* A stretch of the reduction along which each row of A is contiguous. */
 typedef struct {
-    const float *rows[STEPC_STRIP_ROWS];
+    const void *rows[STEPC_STRIP_ROWS]; /* Floats, by the time the strip is multiplied. */
     int64_t panel_row, length;
 } stepc_segment;
 
@@ -32,7 +31,7 @@ typedef struct {
     const stepc_segment *segments;
     int64_t segment_count;
     /* or, if `columns` is set, transposed: element (row, k) is columns[k][first_row + row]. */
-    const float *const *columns;
+    const void *const *columns;
     int64_t first_row;
 
     float *outputs[STEPC_STRIP_ROWS]; /* NULL for a row that is not wanted. */
@@ -42,13 +41,13 @@ typedef struct {
 
 void stepc_strip_multiply(const stepc_strip *strip, const stepc_panels *b);
 
-/* Adds the lines of `count` rows that are `floats` long, or of as many as fit. */
-static inline void stepc_lookahead_add(stepc_lookahead *lookahead, const float *const *rows,
-                                       int64_t count, int64_t floats)
+/* Adds the lines of `count` rows that are `bytes` long, or of as many as fit. */
+static inline void stepc_lookahead_add(stepc_lookahead *lookahead, const void *const *rows,
+                                       int64_t count, int64_t bytes)
 {
     typedef uint64_t addresses __attribute__((vector_size(STEPC_LANES * 4), aligned(8)));
     static const uint64_t line_offsets[] = {0, 64, 128, 192, 256, 320, 384, 448};
-    int64_t row_lines = stepc_divide_up(floats, STEPC_LINE_FLOATS), used = lookahead->count;
+    int64_t row_lines = stepc_divide_up(bytes, STEPC_LINE_BYTES), used = lookahead->count;
     int64_t last_start = lookahead->capacity - row_lines - STEPC_LANES / 2;
     uint64_t *lines = lookahead->lines;
     for (int64_t r = 0; r < count && used <= last_start; r++, used += row_lines) {

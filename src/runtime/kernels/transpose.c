@@ -52,15 +52,14 @@ STEPC_INLINE void interleave_between_quads(stepc_vector *rows)
     }
 }
 
-STEPC_INLINE void transpose(const float *const *from, int64_t from_offset, int read,
-                            float *const *to, int64_t to_offset, int written)
+STEPC_INLINE void transpose(stepc_storage storage, const void *const *from, int64_t from_offset,
+                            int read, float *const *to, int64_t to_offset, int written)
 {
     stepc_vector rows[STEPC_LANES];
     STEPC_UNROLL
-    for (int i = 0; i < STEPC_LANES; i++) {
-        const float *row = from[i] + from_offset;
-        rows[i] = read == STEPC_LANES ? stepc_load(row) : stepc_load_first(row, read);
-    }
+    for (int i = 0; i < STEPC_LANES; i++)
+        rows[i] = read == STEPC_LANES ? stepc_read(storage, from[i], from_offset)
+                                      : stepc_read_first(storage, from[i], from_offset, read);
     STEPC_UNROLL
     for (int i = 0; i < STEPC_LANES; i += 4) {
         interleave_inside_quads(rows + i);
@@ -76,11 +75,12 @@ STEPC_INLINE void transpose(const float *const *from, int64_t from_offset, int r
     }
 }
 
-void stepc_transpose(const float *const *from, int64_t from_offset, int read, float *const *to,
-                     int64_t to_offset, int written)
+void stepc_transpose(stepc_storage storage, const void *const *from, int64_t from_offset, int read,
+                     float *const *to, int64_t to_offset, int written)
 {
     if (read == STEPC_LANES && written == STEPC_LANES)
-        transpose(from, from_offset, STEPC_LANES, to, to_offset, STEPC_LANES);
+        STEPC_SPECIALIZE(transpose, storage, from, from_offset, STEPC_LANES, to, to_offset,
+                         STEPC_LANES);
     else
-        transpose(from, from_offset, read, to, to_offset, written);
+        STEPC_SPECIALIZE(transpose, storage, from, from_offset, read, to, to_offset, written);
 }

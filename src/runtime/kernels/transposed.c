@@ -31,7 +31,7 @@ typedef struct {
     char *scratch;
     stepc_panels b;
     /* For each pixel, the run that is being multiplied. `zeros` pads it to whole vectors. */
-    const float *columns[STEPC_CHUNK_PIXELS];
+    const void *columns[STEPC_CHUNK_PIXELS];
     float *sums;
     int64_t rows_done, rows;
     bool accumulates;
@@ -86,7 +86,7 @@ static const stepc_pixel *list_pixels(const worker *w, const chunk *c)
 
 static stepc_patch_source patch_source(const worker *w, const tile *t)
 {
-    return (stepc_patch_source){w->job->call->operands[0] + t->offsets.a,
+    return (stepc_patch_source){stepc_product_a(w->job->product, w->job->call, t->offsets.a),
                                 (const float *)(w->scratch + w->job->plan.zeros_at),
                                 (float *)(w->scratch + w->job->plan.staging_at)};
 }
@@ -98,12 +98,15 @@ static void look_ahead(worker *w, const chunk *c)
     const stepc_matrix *b = &w->job->product->b;
     const stepc_block *block = &c->tile.block;
     int64_t count = c->end - c->begin;
-    const float *rows[STEPC_CHUNK_PIXELS];
+    const void *rows[STEPC_CHUNK_PIXELS];
     if (b->column_stride == 1) {
-        const float *first = w->job->call->operands[1] + c->tile.offsets.b + block->column_begin;
+        int64_t first = c->tile.offsets.b + block->column_begin;
         for (int64_t k = 0; k < count; k++)
-            rows[k] = first + (c->begin + k) * b->depth_stride;
-        stepc_lookahead_add(&w->lookahead, rows, count, block->column_end - block->column_begin);
+            rows[k] = stepc_product_b(w->job->product, w->job->call,
+                                      first + (c->begin + k) * b->depth_stride);
+        stepc_lookahead_add(&w->lookahead, rows, count,
+                            (block->column_end - block->column_begin) *
+                                stepc_element_bytes(b->storage));
     }
     if (stepc_patches_need_staging(a))
         return;
@@ -115,7 +118,8 @@ static void look_ahead(worker *w, const chunk *c)
             continue;
         stepc_run run = stepc_run_at(a, y, x, block->depth_begin, block->depth_end);
         stepc_patches_read(a, &source, pixels, count, &run, rows);
-        stepc_lookahead_add(&w->lookahead, rows, count, run.length);
+        stepc_lookahead_add(&w->lookahead, rows, count,
+                            run.length * stepc_element_bytes(a->storage));
     }
 }
 
@@ -171,7 +175,7 @@ static void multiply_through_ring(worker *w, int64_t length)
             rows[r] = ring_row(w, w->ring_rows++);
         for (int64_t k = 0; k < w->b.rows; k += STEPC_LANES) {
             for (int64_t r = 0; r < count; r += STEPC_LANES)
-                stepc_transpose(w->columns + k, begin + r,
+                stepc_transpose(w->job->product->a.storage, w->columns + k, begin + r,
                                 (int)stepc_lesser(count - r, STEPC_LANES), rows + r, k,
                                 STEPC_LANES);
         }
@@ -187,7 +191,9 @@ static void pack_chunk(worker *w, const chunk *c)
     block.depth_end = b.depth = c->end - c->begin;
     w->b = (stepc_panels){(float *)(w->scratch + w->job->plan.panels_at), b.depth,
                           block.column_end - block.column_begin};
-    stepc_pack(&b, w->job->call->operands[1] + c->tile.offsets.b + c->begin * b.depth_stride,
+    stepc_pack(&b,
+               stepc_product_b(w->job->product, w->job->call,
+                               c->tile.offsets.b + c->begin * b.depth_stride),
                &block, &w->b);
 }
 
@@ -210,6 +216,10 @@ static void multiply_chunk(worker *w, const chunk *c)
             stepc_patches_read(&a, &source, pixels, count, &run, w->columns);
             for (int64_t k = count; k % STEPC_LANES != 0; k++)
                 w->columns[k] = source.zeros;
+            if (in_place && a.storage != STEPC_STORED_F32)
+                stepc_widen_rows(a.storage, w->columns, count, run.length, source.zeros,
+                                 (float *)(w->scratch + w->job->plan.widened_at),
+                                 w->job->plan.widened_pitch);
             if (in_place)
                 multiply_in_place(w, begin - first_read, run.length);
             else

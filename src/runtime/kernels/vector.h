@@ -46,6 +46,11 @@
 #define STEPC_UNROLL _Pragma("GCC unroll 32")
 #endif
 
+enum {
+    STEPC_LINE_BYTES = 64, /* In a cache line. */
+    STEPC_LINE_FLOATS = STEPC_LINE_BYTES / sizeof(float),
+};
+
 typedef float stepc_vector __attribute__((vector_size(STEPC_LANES * 4)));
 /* What comparing two vectors yields: -1 in the lanes where it holds, else 0. */
 typedef int32_t stepc_mask __attribute__((vector_size(STEPC_LANES * 4)));

@@ -10,6 +10,7 @@
 
 #include "runtime/machine.h"
 #include "support/kernel_reference.h"
+#include "support/narrow_reference.h"
 #include "support/test.h"
 
 extern const stepc_kernel_set stepc_kernels_wide;
@@ -29,6 +30,9 @@ typedef struct {
     stepc_problem problem;
     kernel_sizes sizes;
     float *operands[2];
+    /* For the runs with 16-bit operands, which hold the same values. */
+    stepc_storage storage[2];
+    uint16_t *halves[2];
     kernel_result *expected;
     const stepc_kernel_set *set;
     stepc_caches caches;
@@ -44,10 +48,12 @@ typedef struct {
     atomic_bool saw_bad_tile;
 } witness;
 
-#define fail_trial(t, format, ...)                                                                \
-    fail_msg("%s (kind %d, %s, level 2 of %" PRId64 " bytes, epilogue %d, discards %d): " format, \
-             (t)->why, (t)->problem.kind, (t)->set->name, (t)->caches.level2,                     \
-             (t)->problem.has_epilogue, (t)->problem.discards_output, __VA_ARGS__)
+#define fail_trial(t, format, ...)                                                             \
+    fail_msg("%s (kind %d, %s, level 2 of %" PRId64 " bytes, epilogue %d, discards %d, "       \
+             "stored as %d and %d): " format,                                                  \
+             (t)->why, (t)->problem.kind, (t)->set->name, (t)->caches.level2,                  \
+             (t)->problem.has_epilogue, (t)->problem.discards_output, (t)->problem.storage[0], \
+             (t)->problem.storage[1], __VA_ARGS__)
 
 int64_t random_between(uint64_t *seed, int64_t low, int64_t high)
 {
@@ -188,9 +194,12 @@ static float *run_once(const trial *t, stepc_pool *pool, int threads, bool at_en
     fenced shared = fence((needs.shared_bytes + 63) / 64 * 64, true);
     fenced own = fence(threads * thread_stride, true);
     fenced output = fence((int64_t)output_bytes, at_end), operands[2];
+    const void *stored[2];
     for (int i = 0; i < 2; i++) {
-        operands[i] = fence(t->sizes.operands[i] * (int64_t)sizeof(float), at_end);
-        memcpy(operands[i].data, t->operands[i], operands[i].bytes);
+        bool is_narrow = t->problem.storage[i] != STEPC_STORED_F32;
+        stored[i] = is_narrow ? (void *)t->halves[i] : (void *)t->operands[i];
+        operands[i] = fence(t->sizes.operands[i] * (is_narrow ? 2 : 4), at_end);
+        memcpy(operands[i].data, stored[i], operands[i].bytes);
     }
     float *values = allocate(t->sizes.output, sizeof(float));
     witness w;
@@ -198,7 +207,7 @@ static float *run_once(const trial *t, stepc_pool *pool, int threads, bool at_en
     void *buffers[] = {&w};
 
     stepc_kernel_call call = {
-        .operands = {(float *)operands[0].data, (float *)operands[1].data},
+        .operands = {operands[0].data, operands[1].data},
         .output = t->problem.discards_output ? NULL : (float *)output.data,
         .epilogue = {t->problem.has_epilogue ? record_tile : NULL, buffers, &w.rows},
         .pool = pool,
@@ -214,7 +223,7 @@ static float *run_once(const trial *t, stepc_pool *pool, int threads, bool at_en
     else if (call.output && memcmp(output.data, (void *)values, output_bytes) != 0)
         fail_trial(t, "%s", "the epilogue saw other values than the output holds");
     for (int i = 0; i < 2; i++) {
-        if (memcmp(operands[i].data, (void *)t->operands[i], operands[i].bytes) != 0)
+        if (memcmp(operands[i].data, stored[i], operands[i].bytes) != 0)
             fail_trial(t, "operand %d was changed", i);
         release(t, &operands[i], "an operand");
     }
@@ -234,16 +243,31 @@ static void expect_reference(const trial *t, const float *values)
     }
 }
 
+/* Frees `values`. */
+static void expect_same_bits(const trial *t, float *values, const float *expected,
+                             const char *cause)
+{
+    if (memcmp((void *)values, (const void *)expected, t->sizes.output * sizeof(float)) != 0)
+        fail_trial(t, "%s changes the result", cause);
+    free(values);
+}
+
+static bool takes_epilogue(const trial *t)
+{
+    return t->problem.kind <= STEPC_KERNEL_CONV_INPUT_GRAD;
+}
+
 static void check_threads(const trial *t, stepc_pool *two, stepc_pool *five)
 {
     float *alone = run_once(t, NULL, 1, true);
     expect_reference(t, alone);
-    float *others[] = {run_once(t, two, 2, false), run_once(t, five, 5, true)};
-    for (size_t i = 0; i < STEPC_COUNT(others); i++) {
-        if (memcmp((void *)alone, (void *)others[i], t->sizes.output * sizeof(float)) != 0)
-            fail_trial(t, "%s", "the number of threads changes the result");
-        free(others[i]);
-    }
+    expect_same_bits(t, run_once(t, two, 2, false), alone, "the number of threads");
+    expect_same_bits(t, run_once(t, five, 5, true), alone, "the number of threads");
+    trial narrow = *t;
+    memcpy(narrow.problem.storage, t->storage, sizeof t->storage);
+    expect_same_bits(&narrow, run_once(&narrow, two, 2, false), alone, "the storage");
+    narrow.problem.has_epilogue = narrow.problem.discards_output = takes_epilogue(t);
+    expect_same_bits(&narrow, run_once(&narrow, NULL, 1, true), alone, "the storage");
     free(alone);
 }
 
@@ -254,8 +278,7 @@ static void check_set(trial *t, stepc_pool *two, stepc_pool *five)
         t->caches = caches[i];
         t->problem.has_epilogue = t->problem.discards_output = false;
         check_threads(t, two, five);
-        for (int discards = 0; t->problem.kind <= STEPC_KERNEL_CONV_INPUT_GRAD && discards < 2;
-             discards++) {
+        for (int discards = 0; takes_epilogue(t) && discards < 2; discards++) {
             t->problem.has_epilogue = true;
             t->problem.discards_output = discards;
             float *values = discards ? run_once(t, NULL, 1, true) : run_once(t, two, 2, true);
@@ -265,17 +288,46 @@ static void check_set(trial *t, stepc_pool *two, stepc_pool *five)
     }
 }
 
+/* Checks take turns through the pairs. Their count is a prime, so that a loop over a few kinds or
+ * forms meets all of them in each. */
+static void choose_storage(trial *t)
+{
+    enum {
+        F32 = STEPC_STORED_F32,
+        BF16 = STEPC_STORED_BF16,
+        F16 = STEPC_STORED_F16
+    };
+    static const int pairs[][2] = {{BF16, F32}, {F16, F32},  {BF16, BF16}, {F16, F16},
+                                   {F32, BF16}, {F16, BF16}, {BF16, F32},  {F16, F32},
+                                   {BF16, F16}, {F32, F16},  {F16, F16}};
+    static size_t turn;
+    for (int i = 0; i < 2; i++)
+        t->storage[i] = pairs[turn % STEPC_COUNT(pairs)][i];
+    turn++;
+}
+
+static void fill_operand(trial *t, int which, int64_t levels, uint64_t *seed)
+{
+    int64_t count = t->sizes.operands[which];
+    float *values = t->operands[which] = allocate(count, sizeof(float));
+    uint16_t *halves = t->halves[which] = allocate(count, sizeof(uint16_t));
+    for (int64_t i = 0; i < count; i++) {
+        values[i] = (float)random_between(seed, -levels, levels) / (float)levels;
+        if (t->storage[which] != STEPC_STORED_F32) {
+            halves[i] = reference_narrow(t->storage[which], values[i]);
+            values[i] = (float)reference_widen(t->storage[which], halves[i]);
+        }
+    }
+}
+
 void check_kernel(const char *why, stepc_problem problem)
 {
     trial t = {.why = why, .problem = problem, .sizes = kernel_sizes_of(&problem)};
     uint64_t seed = (uint64_t)t.sizes.output;
+    choose_storage(&t);
     /* Few distinct values give max pooling its ties. */
-    int64_t levels = problem.kind == STEPC_KERNEL_MAX_POOL_GRAD ? 4 : 1 << 20;
-    for (int i = 0; i < 2; i++, levels = 1 << 20) {
-        t.operands[i] = allocate(t.sizes.operands[i], sizeof(float));
-        for (int64_t j = 0; j < t.sizes.operands[i]; j++)
-            t.operands[i][j] = (float)random_between(&seed, -levels, levels) / (float)levels;
-    }
+    fill_operand(&t, 0, problem.kind == STEPC_KERNEL_MAX_POOL_GRAD ? 4 : 1 << 20, &seed);
+    fill_operand(&t, 1, 1 << 20, &seed);
     t.expected = allocate(t.sizes.output, sizeof(kernel_result));
     kernel_reference(&problem, (const float *[]){t.operands[0], t.operands[1]}, t.expected);
 
@@ -288,8 +340,10 @@ void check_kernel(const char *why, stepc_problem problem)
 
     stepc_pool_free(two);
     stepc_pool_free(five);
-    free(t.operands[0]);
-    free(t.operands[1]);
+    for (int i = 0; i < 2; i++) {
+        free(t.operands[i]);
+        free(t.halves[i]);
+    }
     free(t.expected);
 }
 

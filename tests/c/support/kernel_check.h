@@ -7,7 +7,8 @@
 /* Runs `problem` on random operands with every set that this CPU has, and with the 16-lane test
  * build, under usual and under tiny caches. Buffers start as NaN and end at unreadable pages.
  * Results must match float64 loops, with the same bits on 1, 2 and 5 threads. Where the kind allows
- * an epilogue, it runs without one, with one, and with the output discarded. */
+ * an epilogue, it runs without one, with one, and with the output discarded. It also runs
+ * with one or both operands stored in 16 bits, which must not change a bit. */
 void check_kernel(const char *why, stepc_problem problem);
 
 /* Checks a convolution and both its gradients. `order` is as for order_weight. */
