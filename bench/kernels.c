@@ -1,10 +1,11 @@
 /* GFLOP/s of the dense kernels on one core, for the layer shapes of some well-known networks.
  *
- *     bench_kernels [SET [FILTER]]
+ *     bench_kernels [SET [FILTER [f32|bf16|f16]]]
  *
  * SET is a kernel set, by default the best. FILTER keeps the rows whose label contains it. Each run
  * takes its operands from a new place in a large block, so they come from main memory, as most do
- * in a training step. Padding counts as arithmetic. Figures are the best of a few runs. */
+ * in a training step. Padding counts as arithmetic. Figures are the best of a few runs. The last
+ * argument says how images and their gradients are stored; weights and results are float32. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -77,6 +78,7 @@ static const layer layers[] = {
 typedef struct {
     const stepc_kernel_set *set;
     stepc_caches caches;
+    stepc_storage storage;
     char *scratch;
     float *operands;
     int64_t next_operand;
@@ -102,11 +104,14 @@ static float *take(bench *b, int64_t floats)
     return taken;
 }
 
-/* Outputs become later operands, and would grow without bound if they were left. */
+/* Outputs become later operands, and would grow without bound if they were left. Both
+ * halves of a value are ordinary numbers in the 16-bit formats too. */
 static void fill(float *values, int64_t count)
 {
-    for (int64_t i = 0; i < count; i++)
-        values[i] = (float)(int32_t)((uint32_t)i * 2654435761U) * 0x1p-31F;
+    for (int64_t i = 0; i < count; i++) {
+        uint32_t bits = ((uint32_t)i * 2654435761U & 0x83FF83FF) | 0x3C003C00;
+        memcpy(&values[i], &bits, sizeof bits);
+    }
 }
 
 /* Negative if the scratch memory is too small. */
@@ -150,6 +155,9 @@ static bool time_layer(bench *b, const layer *l, timing *result)
         problem.kind = STEPC_KERNEL_CONV + pass;
         if (problem.kind == STEPC_KERNEL_CONV_INPUT_GRAD && l->channels <= 3)
             continue; /* Training needs no gradient for the image. */
+        problem.storage[0] = b->storage;
+        problem.storage[1] =
+            problem.kind == STEPC_KERNEL_CONV_WEIGHT_GRAD ? b->storage : STEPC_STORED_F32;
         result->flops[pass] = 2.0 * (double)(y * l->channels * taps);
         result->seconds[pass] = time_pass(b, &problem, floats[pass]);
         if (result->seconds[pass] < 0)
@@ -201,16 +209,25 @@ static bool time_networks(bench *b, const char *filter)
     return true;
 }
 
+static int refuse(const char *program, const char *reason, const char *argument)
+{
+    fprintf(stderr, "%s '%s'\nusage: %s [SET [FILTER [f32|bf16|f16]]]\n", reason, argument,
+            program);
+    return 2;
+}
+
 int main(int argc, char **argv)
 {
     bench b = {.set = stepc_machine_kernel_set(0), .caches = stepc_machine_caches()};
     for (int i = 1; argc > 1 && b.set && strcmp(b.set->name, argv[1]) != 0; i++)
         b.set = stepc_machine_kernel_set(i);
-    if (!b.set) {
-        fprintf(stderr, "this CPU has no kernel set '%s'\nusage: %s [SET [FILTER]]\n", argv[1],
-                argv[0]);
-        return 2;
-    }
+    if (!b.set)
+        return refuse(argv[0], "this CPU has no kernel set", argv[1]);
+    static const char *const storages[] = {
+        [STEPC_STORED_F32] = "f32", [STEPC_STORED_BF16] = "bf16", [STEPC_STORED_F16] = "f16"};
+    while (argc > 3 && strcmp(storages[b.storage], argv[3]) != 0)
+        if (++b.storage == STEPC_COUNT(storages))
+            return refuse(argv[0], "unknown storage", argv[3]);
     size_t bytes = 2 * (size_t)SCRATCH_BYTES + OPERAND_FLOATS * sizeof(float);
     b.scratch = stepc_pages_map(bytes);
     bool succeeded = b.scratch != NULL;

@@ -5,9 +5,6 @@
 #include "runtime/kernels/pooling.h"
 #include "runtime/kernels/product.h"
 
-#define QUOTE(name) QUOTE_TOKEN(name)
-#define QUOTE_TOKEN(name) #name
-
 typedef struct {
     stepc_kernel_needs (*needs)(const stepc_problem *problem, const stepc_caches *caches);
     void (*run)(const stepc_problem *problem, const stepc_caches *caches,
@@ -37,7 +34,7 @@ static void run(const stepc_problem *problem, const stepc_caches *caches,
 }
 
 const stepc_kernel_set STEPC_PER_SET(stepc_kernels) = {
-    .name = QUOTE(STEPC_SET),
+    .name = STEPC_SET_NAME,
     .lanes = STEPC_LANES,
     .needs = needs,
     .run = run,

@@ -37,6 +37,10 @@
 #define STEPC_JOIN(name, set) STEPC_JOIN_TOKENS(name, set)
 #define STEPC_JOIN_TOKENS(name, set) name##_##set
 
+#define STEPC_SET_NAME STEPC_QUOTE(STEPC_SET)
+#define STEPC_QUOTE(name) STEPC_QUOTE_TOKEN(name)
+#define STEPC_QUOTE_TOKEN(name) #name
+
 /* Register tiles are arrays that stay in registers only if their loops are unrolled in full, in a
  * function that is inlined with constant bounds. */
 #define STEPC_INLINE static inline __attribute__((always_inline))
