@@ -59,6 +59,24 @@ static void test_random_shapes(void **state)
     }
 }
 
+/* Many narrow images, so that the lines which one task widens start and end anywhere in them. */
+static void test_tasks_that_span_images(void **state)
+{
+    (void)state;
+    for (int i = 0; i < 25; i++) {
+        uint64_t seed = i;
+        stepc_window_problem conv = {.groups = 1};
+        conv.batch = random_between(&seed, 20, 90);
+        conv.channels = random_between(&seed, 2, 5);
+        conv.filters = random_between(&seed, 1, 9);
+        conv.height = random_axis(&seed, 9, 4);
+        conv.width = window_axis(random_between(&seed, 3, 7), 5, 1, 1, 2);
+        char why[32];
+        snprintf(why, sizeof why, "seed %d", i);
+        check_all_passes(why, conv, "OIHW");
+    }
+}
+
 /* Heavy layers must feed many cores without asking for much memory. */
 static void test_needs_of_heavy_layers(void **state)
 {
@@ -81,6 +99,12 @@ static void test_needs_of_heavy_layers(void **state)
                 assert_in_range(needs.tasks, 48, 512);
                 assert_in_range(needs.shared_bytes, 0, 12 << 20);
                 assert_in_range(needs.thread_bytes, 0, caches.level2);
+
+                stepc_problem narrow = problem;
+                narrow.storage[0] = narrow.storage[1] = STEPC_STORED_F16;
+                stepc_kernel_needs narrow_needs = set->needs(&narrow, &caches);
+                assert_int_equal(narrow_needs.shared_bytes, needs.shared_bytes);
+                assert_in_range(narrow_needs.thread_bytes, 0, caches.level2);
             }
         }
     }
@@ -91,6 +115,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_layer_shapes),
         cmocka_unit_test(test_random_shapes),
+        cmocka_unit_test(test_tasks_that_span_images),
         cmocka_unit_test(test_needs_of_heavy_layers),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

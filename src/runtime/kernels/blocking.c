@@ -40,6 +40,11 @@ static int64_t cache_floats(int64_t bytes)
     return bytes / (int64_t)sizeof(float);
 }
 
+static int64_t band_limit(const stepc_caches *caches)
+{
+    return cache_floats(caches->level2) / 4;
+}
+
 /* For each instance. Few rows of A count as more, because fetching B is then most of the work. */
 static int64_t wanted_tasks(const stepc_product *product)
 {
@@ -152,8 +157,14 @@ stepc_direct_plan stepc_plan_direct(const stepc_product *product, const stepc_ca
     if (stepc_patches_need_staging(&product->a))
         plan.staging_floats = strip_floats;
     plan.staging_at = reserve_floats(bytes, 2 * plan.staging_floats);
-    if (product->a.storage != STEPC_STORED_F32)
-        plan.widened_at = reserve_floats(bytes, strip_floats);
+    if (product->a.storage != STEPC_STORED_F32) {
+        int64_t band = product->spacing[0] * product->spacing[1] > 1
+                           ? 0
+                           : stepc_band_floats(&product->a, stepc_cut_largest(&plan.tiles.depth),
+                                               product->a.depth, band_limit(caches));
+        plan.widens_bands = band > 0;
+        plan.widened_at = reserve_floats(bytes, plan.widens_bands ? band : strip_floats);
+    }
     if (product->discards_output) {
         plan.tile_pitch = stepc_round_up(stepc_cut_largest(&plan.tiles.columns), STEPC_LINE_FLOATS);
         plan.tile_at =
@@ -253,9 +264,13 @@ stepc_transposed_plan stepc_plan_transposed(const stepc_product *product,
     plan.zeros_at = reserve_floats(bytes, plan.zero_floats);
     plan.staging_at =
         reserve_floats(bytes, a->merges_taps ? plan.chunk_pixels * plan.zero_floats : 0);
+    int64_t band = stepc_band_floats(a, stepc_lesser(plan.chunk_pixels, stepc_patches_pixels(a)),
+                                     depth, band_limit(caches));
+    plan.widens_bands = band > 0;
     if (plan.reads_in_place && a->storage != STEPC_STORED_F32)
         plan.widened_pitch = odd_pitch(plan.zero_floats);
-    plan.widened_at = reserve_floats(bytes, plan.chunk_pixels * plan.widened_pitch);
+    plan.widened_at =
+        reserve_floats(bytes, plan.widens_bands ? band : plan.chunk_pixels * plan.widened_pitch);
     plan.tile_at = reserve_floats(bytes, plan.tile_floats);
     plan.panels_at = reserve_floats(bytes, stepc_panels_floats(plan.chunk_pixels, columns));
     plan.ring_at = reserve_floats(bytes, STEPC_RING_ROWS * plan.ring_pitch);

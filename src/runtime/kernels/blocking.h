@@ -3,6 +3,7 @@
 #ifndef STEPC_RUNTIME_KERNELS_BLOCKING_H
 #define STEPC_RUNTIME_KERNELS_BLOCKING_H
 
+#include "runtime/kernels/band.h"
 #include "runtime/kernels/product.h"
 #include "runtime/kernels/strip.h"
 
@@ -71,6 +72,8 @@ typedef struct {
     bool tasks_pack;
     stepc_grid packing;
     int64_t packed_instances[2], packed_floats;
+    /* A 16-bit A is widened a tile's band at a time, or else strip by strip. */
+    bool widens_bands;
 
     int64_t tile_pitch, zero_floats, staging_floats;
     int64_t zeros_at, staging_at, widened_at, tile_at, panels_at;
@@ -86,6 +89,8 @@ typedef struct {
     int64_t chunk_pixels;
     /* Strips read A where it lies. Otherwise its rows are first transposed into a ring. */
     bool reads_in_place;
+    /* A 16-bit A is widened a chunk's band at a time, or else tap by tap. */
+    bool widens_bands;
 
     int64_t tile_pitch, tile_floats, zero_floats, ring_pitch, widened_pitch, lookahead_lines;
     int64_t zeros_at, staging_at, widened_at, tile_at, panels_at, ring_at, pixels_at, lookahead_at;

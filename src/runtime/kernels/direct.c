@@ -89,9 +89,8 @@ static void widen_strip(tile *t, int64_t side)
     int64_t pitch = t->job->plan.zero_floats;
     for (int64_t i = 0; i < t->strips[side].segment_count; i++) {
         stepc_segment *segment = &t->segments[side][i];
-        stepc_widen_rows(t->job->product->a.storage, segment->rows, STEPC_STRIP_ROWS,
-                         segment->length, t->source.zeros,
-                         t->widened + i * STEPC_STRIP_ROWS * pitch, pitch);
+        stepc_widen_rows(t->source.storage, segment->rows, STEPC_STRIP_ROWS, segment->length,
+                         t->source.zeros, t->widened + i * STEPC_STRIP_ROWS * pitch, pitch);
     }
 }
 
@@ -100,7 +99,7 @@ static void multiply_waiting_strip(tile *t, const stepc_lookahead *lookahead)
     if (t->strip_count == 0)
         return;
     int64_t side = (t->strip_count - 1) & 1;
-    if (t->job->product->a.storage != STEPC_STORED_F32)
+    if (t->source.storage != STEPC_STORED_F32)
         widen_strip(t, side);
     stepc_strip *waiting = &t->strips[side];
     waiting->lookahead = *lookahead;
@@ -145,7 +144,7 @@ static void add_strip(tile *t, const phase *ph, const run_list *list, stepc_curs
         segment->length = run->length;
         if (list->needs_prefetch[i])
             stepc_lookahead_add(&lookahead, segment->rows, rows,
-                                run->length * stepc_element_bytes(ph->a.storage));
+                                run->length * stepc_element_bytes(t->source.storage));
         segment++;
     }
     strip->segments = t->segments[side];
@@ -290,6 +289,7 @@ static void tile_task(void *context, int64_t task, int thread)
         .job = j,
         .block = stepc_grid_block(&plan->tiles, row_block, rest % column_blocks),
         .source = {.image = stepc_product_a(product, j->call, offsets.a),
+                   .storage = product->a.storage,
                    .zeros = memset(scratch + plan->zeros_at, 0, plan->zero_floats * sizeof(float))},
         .staging = (float *)(scratch + plan->staging_at),
         .widened = (float *)(scratch + plan->widened_at),
@@ -305,6 +305,9 @@ static void tile_task(void *context, int64_t task, int thread)
         t.output =
             j->call->output + offsets.output + t.block.depth_begin * t.pitch + t.block.column_begin;
     }
+    if (plan->widens_bands)
+        stepc_widen_band(&product->a, (stepc_range){t.block.depth_begin, t.block.depth_end},
+                         &t.source, t.widened);
     multiply_tile(&t);
     if (product->has_epilogue)
         stepc_product_finish(product, &j->call->epilogue, instance, &t.block, row_block, row_blocks,

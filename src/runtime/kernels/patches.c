@@ -51,7 +51,7 @@ STEPC_INLINE void gather(stepc_storage storage, char *to, const char *from, int6
 static const void *stage(const stepc_patches *patches, stepc_patch_source *source, int64_t offset,
                          int64_t x, int64_t length)
 {
-    stepc_storage storage = patches->storage;
+    stepc_storage storage = source->storage;
     float *staged = source->staging;
     source->staging += stepc_round_up(length, STEPC_LANES);
     if (!patches->merges_taps) {
@@ -78,7 +78,8 @@ const void *stepc_patches_read_edge(const stepc_patches *patches, stepc_patch_so
     int64_t x_end = x + (patches->merges_taps ? patches->width.taps : 1);
     if (y < 0 || y >= patches->height.input || x_end <= 0 || x >= patches->width.input)
         return source->zeros;
+    int64_t offset = pixel->offset + run->offset - source->origin;
     if (x >= 0 && x_end <= patches->width.input && patches->depth_stride == 1)
-        return stepc_element_at(patches->storage, source->image, pixel->offset + run->offset);
-    return stage(patches, source, pixel->offset + run->offset, x, run->length);
+        return stepc_element_at(source->storage, source->image, offset);
+    return stage(patches, source, offset, x, run->length);
 }

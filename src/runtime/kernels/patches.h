@@ -36,6 +36,8 @@ typedef struct {
 /* Where runs are read from. */
 typedef struct {
     const void *image;
+    stepc_storage storage;
+    int64_t origin;     /* The offset of the element at `image`, which may be a copy of a part. */
     const float *zeros; /* As long as any run. */
     float *staging;     /* Free space for runs that must be put together. It is used up. */
 } stepc_patch_source;
@@ -112,24 +114,33 @@ static inline bool stepc_tap_needs_prefetch(const stepc_patches *patches, int64_
 const void *stepc_patches_read_edge(const stepc_patches *patches, stepc_patch_source *source,
                                     const stepc_pixel *pixel, const stepc_run *run);
 
-/* Finds each pixel's run as contiguous elements, still in their storage: nearly always in the image
- * itself, or `zeros` if it lies in the padding. Returns false if all of them do. */
-static inline bool stepc_patches_read(const stepc_patches *patches, stepc_patch_source *source,
-                                      const stepc_pixel *pixels, int64_t count,
-                                      const stepc_run *run, const void **rows)
+STEPC_INLINE bool stepc_patches_find(int64_t element_bytes, const stepc_patches *patches,
+                                     stepc_patch_source *source, const stepc_pixel *pixels,
+                                     int64_t count, const stepc_run *run, const void **rows)
 {
     const char *image = source->image;
-    int64_t size = stepc_element_bytes(patches->storage), offset = run->offset, padded = 0;
+    int64_t offset = run->offset - source->origin, padded = 0;
 #pragma GCC unroll 6
     for (int64_t i = 0; i < count; i++) {
         if (__builtin_expect(pixels[i].is_plain, 1)) {
-            rows[i] = image + (pixels[i].offset + offset) * size;
+            rows[i] = image + (pixels[i].offset + offset) * element_bytes;
         } else {
             rows[i] = stepc_patches_read_edge(patches, source, &pixels[i], run);
             padded += rows[i] == source->zeros;
         }
     }
     return padded < count;
+}
+
+/* Finds each pixel's run as contiguous elements, still in their storage: nearly always in the image
+ * itself, or `zeros` if it lies in the padding. Returns false if all of them do. */
+static inline bool stepc_patches_read(const stepc_patches *patches, stepc_patch_source *source,
+                                      const stepc_pixel *pixels, int64_t count,
+                                      const stepc_run *run, const void **rows)
+{
+    return source->storage == STEPC_STORED_F32
+               ? stepc_patches_find(sizeof(float), patches, source, pixels, count, run, rows)
+               : stepc_patches_find(sizeof(uint16_t), patches, source, pixels, count, run, rows);
 }
 
 #endif

@@ -86,9 +86,12 @@ static const stepc_pixel *list_pixels(const worker *w, const chunk *c)
 
 static stepc_patch_source patch_source(const worker *w, const tile *t)
 {
-    return (stepc_patch_source){stepc_product_a(w->job->product, w->job->call, t->offsets.a),
-                                (const float *)(w->scratch + w->job->plan.zeros_at),
-                                (float *)(w->scratch + w->job->plan.staging_at)};
+    return (stepc_patch_source){
+        .image = stepc_product_a(w->job->product, w->job->call, t->offsets.a),
+        .storage = w->job->product->a.storage,
+        .zeros = (const float *)(w->scratch + w->job->plan.zeros_at),
+        .staging = (float *)(w->scratch + w->job->plan.staging_at),
+    };
 }
 
 /* Lists the memory that a later chunk will read. */
@@ -166,7 +169,7 @@ static void drain_ring(worker *w)
 }
 
 /* Transposes a cache line of every pixel's run at a time. */
-static void multiply_through_ring(worker *w, int64_t length)
+static void multiply_through_ring(worker *w, stepc_storage storage, int64_t length)
 {
     for (int64_t begin = 0; begin < length; begin += STEPC_LINE_FLOATS) {
         int64_t count = stepc_lesser(length - begin, STEPC_LINE_FLOATS);
@@ -175,7 +178,7 @@ static void multiply_through_ring(worker *w, int64_t length)
             rows[r] = ring_row(w, w->ring_rows++);
         for (int64_t k = 0; k < w->b.rows; k += STEPC_LANES) {
             for (int64_t r = 0; r < count; r += STEPC_LANES)
-                stepc_transpose(w->job->product->a.storage, w->columns + k, begin + r,
+                stepc_transpose(storage, w->columns + k, begin + r,
                                 (int)stepc_lesser(count - r, STEPC_LANES), rows + r, k,
                                 STEPC_LANES);
         }
@@ -204,6 +207,10 @@ static void multiply_chunk(worker *w, const chunk *c)
     const stepc_pixel *pixels = list_pixels(w, c);
     int64_t count = c->end - c->begin;
     pack_chunk(w, c);
+    float *widened = (float *)(w->scratch + w->job->plan.widened_at);
+    stepc_patch_source image = patch_source(w, &c->tile);
+    if (w->job->plan.widens_bands)
+        stepc_widen_band(&a, (stepc_range){c->begin, c->end}, &image, widened);
 
     int64_t begin = c->tile.block.depth_begin;
     int64_t end = a.merges_taps ? stepc_patches_run_length(&a) : c->tile.block.depth_end;
@@ -211,19 +218,18 @@ static void multiply_chunk(worker *w, const chunk *c)
     w->rows_done = w->ring_rows = 0;
     for (int64_t y = 0; y < a.height.taps; y++) {
         for (int64_t x = 0; x < stepc_patches_runs_across(&a); x++) {
-            stepc_patch_source source = patch_source(w, &c->tile);
+            stepc_patch_source source = image; /* With all its staging space. */
             stepc_run run = stepc_run_at(&a, y, x, first_read, end);
             stepc_patches_read(&a, &source, pixels, count, &run, w->columns);
             for (int64_t k = count; k % STEPC_LANES != 0; k++)
                 w->columns[k] = source.zeros;
-            if (in_place && a.storage != STEPC_STORED_F32)
-                stepc_widen_rows(a.storage, w->columns, count, run.length, source.zeros,
-                                 (float *)(w->scratch + w->job->plan.widened_at),
-                                 w->job->plan.widened_pitch);
+            if (in_place && source.storage != STEPC_STORED_F32)
+                stepc_widen_rows(source.storage, w->columns, count, run.length, source.zeros,
+                                 widened, w->job->plan.widened_pitch);
             if (in_place)
                 multiply_in_place(w, begin - first_read, run.length);
             else
-                multiply_through_ring(w, run.length);
+                multiply_through_ring(w, source.storage, run.length);
         }
     }
 }
