@@ -2,7 +2,9 @@
 
 set(prelude_files
   src/runtime/tile.h
+  src/runtime/narrow.h
   src/backend/cpu/prelude/vectors.h
+  src/backend/cpu/prelude/halves.h
   src/backend/cpu/prelude/functions.h
   src/backend/cpu/prelude/reductions.h)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${prelude_files})

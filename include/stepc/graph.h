@@ -34,6 +34,9 @@ stepc_value *stepc_graph_fail(stepc_graph *graph, stepc_status status, const cha
 void stepc_push_scope(stepc_graph *graph, const char *format, ...) STEPC_PRINTF(2, 3);
 void stepc_pop_scope(stepc_graph *graph);
 
+/* The open scopes, joined. Empty if there are none. */
+const char *stepc_current_scope(const stepc_graph *graph);
+
 /* Both accept NULL, which reads as a float32 scalar. */
 stepc_shape stepc_shape_of(const stepc_value *value);
 stepc_dtype stepc_dtype_of(const stepc_value *value);

@@ -135,6 +135,7 @@ typedef struct {
     int64_t padding[2]; /* Zeros on both sides. */
     int64_t dilation[2];
     int64_t groups;
+    int64_t extra_padding[2]; /* More zeros, below and to the right. Not when transposed. */
 } stepc_conv_options;
 
 /* [B, C, H, W] with weights [F, C / groups, KH, KW] -> [B, F, H', W']. */

@@ -3,6 +3,7 @@
 #ifndef STEPC_BACKEND_BACKEND_H
 #define STEPC_BACKEND_BACKEND_H
 
+#include "backend/calls.h"
 #include "backend/workspace.h"
 #include "graph/op.h"
 #include "runtime/check.h"
@@ -13,6 +14,8 @@ typedef struct {
     const stepc_graph *graph;
     const stepc_tensor *const *variables; /* Addresses may change between runs; strides do not. */
     int threads;
+    stepc_precision precision;
+    stepc_calls *calls;
     stepc_workspace *workspace; /* For the device to reserve; outputs lie in it. */
     stepc_report *report;       /* The device fills in what only it knows. */
 } stepc_job;
@@ -23,7 +26,7 @@ typedef struct {
     stepc_status (*compile)(const stepc_job *job, void **program, stepc_error *err);
     /* Prepares runs at this batch size. After a failure, none is prepared. */
     stepc_status (*reserve)(void *program, int64_t batch, stepc_error *err);
-    /* False, with no variable changed, if a check fails. */
+    /* False, with no variable changed, if a check or a callback fails. */
     bool (*run)(void *program, const void *const *inputs, stepc_failed_check *failure);
     const void *(*output)(const void *program, size_t index);
     void (*release)(void *program);

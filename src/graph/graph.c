@@ -118,6 +118,11 @@ void stepc_pop_scope(stepc_graph *graph)
         stepc_graph_fail(graph, STEPC_ERR_INPUT, "stepc_pop_scope has no stepc_push_scope");
 }
 
+const char *stepc_current_scope(const stepc_graph *graph)
+{
+    return graph ? graph->scope.path : "";
+}
+
 void stepc_require_batch(stepc_graph *graph, int64_t minimum, const char *reason)
 {
     if (!stepc_accepts_name(graph, reason) || minimum <= graph->minimum_batch)

@@ -18,6 +18,14 @@ static size_t bucket_of_text(const stepc_graph *g, const char *text)
     return XXH3_64bits(text, strlen(text)) % g->bucket_count;
 }
 
+static stepc_arity arity_of(const stepc_op *op, const stepc_attributes *attr)
+{
+    if (op->arity)
+        return op->arity(attr);
+    return (stepc_arity){op->operand_count,
+                         op->kind == STEPC_OP_EFFECT ? 0 : 1 + op->extra_results};
+}
+
 /* A node with a text hashes by that alone, which lets stepc_find_node look names up. */
 static size_t bucket_of(const stepc_graph *g, const stepc_op *op, stepc_value *const *operands,
                         const stepc_attributes *attr)
@@ -27,9 +35,10 @@ static size_t bucket_of(const stepc_graph *g, const stepc_op *op, stepc_value *c
     uint64_t key[3 + STEPC_MAX_OPERANDS] = {
         (uintptr_t)op, bits_of(attr->number) + (uint64_t)attr->start.coefficient,
         (uint64_t)stepc_shape_elements(&attr->shape).coefficient};
-    for (int i = 0; i < op->operand_count; i++)
+    int count = arity_of(op, attr).operands;
+    for (int i = 0; i < count; i++)
         key[3 + i] = operands[i]->id;
-    return XXH3_64bits(key, sizeof key) % g->bucket_count;
+    return XXH3_64bits(key, (size_t)(3 + count) * sizeof *key) % g->bucket_count;
 }
 
 static bool attributes_equal(const stepc_attributes *a, const stepc_attributes *b)
@@ -48,7 +57,7 @@ static stepc_node *find_equal(const stepc_graph *g, const stepc_op *op,
     for (stepc_node *node = g->buckets[bucket_of(g, op, operands, attr)]; node;
          node = node->next_in_bucket) {
         bool equal = node->op == op && attributes_equal(&node->attr, attr);
-        for (int i = 0; equal && i < op->operand_count; i++)
+        for (int i = 0; equal && i < node->operand_count; i++)
             equal = node->in[i] == operands[i];
         if (equal)
             return node;
@@ -78,29 +87,41 @@ static bool make_room(stepc_graph *g)
     return true;
 }
 
+static const stepc_typed_custom_op *copy_custom(stepc_graph *g, const stepc_typed_custom_op *custom)
+{
+    stepc_typed_custom_op *copy = custom ? STEPC_NEW(&g->region, stepc_typed_custom_op, 1) : NULL;
+    if (copy) {
+        *copy = *custom;
+        copy->op.name = stepc_region_string(&g->region, custom->op.name);
+    }
+    return copy;
+}
+
 static stepc_node *new_node(stepc_graph *g, const stepc_op *op, stepc_value *const *operands,
                             const stepc_attributes *attr)
 {
-    int result_count = op->kind == STEPC_OP_EFFECT ? 0 : 1 + op->extra_results;
+    stepc_arity arity = arity_of(op, attr);
     stepc_node *node = STEPC_NEW(&g->region, stepc_node, 1);
-    stepc_value **in = STEPC_NEW(&g->region, stepc_value *, op->operand_count);
-    stepc_value *out = STEPC_NEW(&g->region, stepc_value, result_count);
+    stepc_value **in = STEPC_NEW(&g->region, stepc_value *, arity.operands);
+    stepc_value *out = STEPC_NEW(&g->region, stepc_value, arity.results);
+    const stepc_typed_custom_op *custom = copy_custom(g, attr->custom);
     const char *text = attr->text ? stepc_region_string(&g->region, attr->text) : NULL;
     if (!node || !in || !out || g->region.failed)
         return NULL;
     *node = (stepc_node){.op = op,
                          .graph = g,
-                         .operand_count = op->operand_count,
-                         .result_count = result_count,
+                         .operand_count = arity.operands,
+                         .result_count = arity.results,
                          .in = in,
                          .out = out,
                          .attr = *attr,
                          .scope = g->scope.path,
                          .phase = g->phase};
     node->attr.text = text;
-    for (int i = 0; i < op->operand_count; i++)
+    node->attr.custom = custom;
+    for (int i = 0; i < arity.operands; i++)
         in[i] = operands[i];
-    for (int i = 0; i < result_count; i++)
+    for (int i = 0; i < arity.results; i++)
         out[i] = (stepc_value){.node = node, .id = g->value_count++};
     return node;
 }
@@ -119,7 +140,7 @@ stepc_node *stepc_add_node(stepc_graph *g, const stepc_op *op, stepc_value *cons
 {
     static const stepc_attributes none;
     attr = attr ? attr : &none;
-    for (int i = 0; i < op->operand_count; i++)
+    for (int i = 0; i < arity_of(op, attr).operands; i++)
         if (!stepc_accepts(g, operands[i]))
             return NULL;
     if (!stepc_accepts_shape(g, &attr->shape))
@@ -150,6 +171,17 @@ stepc_value *stepc_apply(stepc_graph *g, const stepc_op *op, stepc_value *const 
 {
     stepc_node *node = stepc_add_node(g, op, operands, attr);
     return node ? node->out : NULL;
+}
+
+void stepc_remove_effect(stepc_graph *g, stepc_node *effect)
+{
+    stepc_node **link = &g->buckets[bucket_of(g, effect->op, effect->in, &effect->attr)];
+    while (*link != effect)
+        link = &(*link)->next_in_bucket;
+    *link = effect->next_in_bucket;
+    *(effect->previous ? &effect->previous->next : &g->first) = effect->next;
+    *(effect->next ? &effect->next->previous : &g->last) = effect->previous;
+    g->node_count--;
 }
 
 stepc_node *stepc_find_node(const stepc_graph *g, const stepc_op *op, const char *text)

@@ -9,6 +9,7 @@
 #include "base/common.h"
 #include "base/region.h"
 #include "graph/strides.h"
+#include "stepc/custom.h"
 #include "stepc/ops.h"
 
 typedef struct stepc_op stepc_op;
@@ -27,6 +28,12 @@ typedef struct {
     int64_t taps[2], stride[2], dilation[2], padding[2], groups;
 } stepc_window;
 
+/* With the answer of its shape rule, which is asked once. */
+typedef struct {
+    stepc_custom_op op;
+    stepc_type outputs[STEPC_MAX_CUSTOM_TENSORS];
+} stepc_typed_custom_op;
+
 /* Everything about a node besides its operands. Each operation uses a few fields. */
 typedef struct {
     stepc_shape shape;
@@ -39,6 +46,7 @@ typedef struct {
     stepc_window window;
     stepc_init init;
     const char *text;
+    const stepc_typed_custom_op *custom; /* Not compared: `integer` tells calls apart. */
 } stepc_attributes;
 
 struct stepc_value {
@@ -109,6 +117,9 @@ stepc_value *stepc_apply(stepc_graph *g, const stepc_op *op, stepc_value *const 
                          const stepc_attributes *attr);
 
 #define STEPC_OPERANDS(...) ((stepc_value *[]){__VA_ARGS__})
+
+/* Takes an effect out of the graph. The node can still be read. */
+void stepc_remove_effect(stepc_graph *g, stepc_node *effect);
 
 /* A node of `op` whose attr.text is `text`, or NULL. */
 stepc_node *stepc_find_node(const stepc_graph *g, const stepc_op *op, const char *text);

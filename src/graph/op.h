@@ -7,9 +7,14 @@
 #include "runtime/plan.h"
 
 enum {
-    STEPC_MAX_OPERANDS = 3,
-    STEPC_MAX_RESULTS = 2
+    STEPC_MAX_PLAIN_OPERANDS = 3, /* Of all but calls. */
+    STEPC_MAX_OPERANDS = 3 * STEPC_MAX_CUSTOM_TENSORS,
+    STEPC_MAX_RESULTS = STEPC_MAX_CUSTOM_TENSORS
 };
+
+typedef struct {
+    int operands, results;
+} stepc_arity;
 
 typedef enum {
     STEPC_OP_SOURCE,      /* No operands. */
@@ -19,6 +24,7 @@ typedef enum {
     STEPC_OP_JOIN,        /* Lays its operands side by side along attr.axes. */
     STEPC_OP_REDUCTION,   /* Shrinks attr.axes to size 1. */
     STEPC_OP_KERNEL,      /* Runs as a hand-written kernel. */
+    STEPC_OP_CALL,        /* Runs a callback of attr.custom. */
     STEPC_OP_COMPOSITE,   /* Has its own gradient, and is decomposed after differentiation. */
 } stepc_op_kind;
 
@@ -35,6 +41,13 @@ typedef enum {
     STEPC_RESULT_ROW_MAJOR,
 } stepc_result_layout;
 
+/* How large the result of an elementwise operation gets, beside its operands. */
+typedef enum {
+    STEPC_RANGE_SIMILAR,
+    STEPC_RANGE_BOUNDED,
+    STEPC_RANGE_WIDE, /* Too wide, or too fine, for 16 bits. */
+} stepc_result_range;
+
 /* A dense row-major float64 tensor, for reference meanings. */
 typedef struct {
     int rank;
@@ -45,8 +58,8 @@ typedef struct {
 typedef struct {
     const stepc_node *node;
     int64_t batch;
-    stepc_array in[STEPC_MAX_OPERANDS];
-    stepc_array out[STEPC_MAX_RESULTS]; /* Zeroed. */
+    stepc_array in[STEPC_MAX_PLAIN_OPERANDS];
+    stepc_array out[2]; /* Zeroed. */
 } stepc_evaluation;
 
 struct stepc_op {
@@ -54,6 +67,7 @@ struct stepc_op {
     stepc_op_kind kind;
     int operand_count;
     int extra_results;
+    stepc_arity (*arity)(const stepc_attributes *attr); /* CALL: in place of those two. */
 
     /* Sets the type and shape of the results, or fails the graph. Effects have none. */
     void (*infer)(stepc_graph *g, stepc_node *node);
@@ -72,6 +86,7 @@ struct stepc_op {
      * are the operands, # is the last operand's type (such as f32) and @ is the result's. */
     const char *code;
     int extra_cost; /* Instructions beyond one. */
+    stepc_result_range range;
 
     /* VIEW: the result's strides over the operand's memory. False if it needs a dense copy. */
     bool (*view)(const stepc_node *node, const stepc_strides *in, stepc_strides *out);
@@ -94,7 +109,8 @@ struct stepc_op {
 /* Every operation. A new one is defined in ops/ and named here. */
 /* clang-format off */
 #define STEPC_EACH_OP(X) \
-    X(input) X(variable) X(constant) X(size) X(iota) X(output) X(assign) X(check) \
+    X(input) X(variable) X(constant) X(size) X(iota) X(output) X(assign) X(assign_rows) \
+    X(check) X(call) X(call_gradient) X(find_first) \
     X(add) X(sub) X(mul) X(div) X(pow) X(maximum) X(minimum) X(neg) X(abs) \
     X(sqrt) X(exp) X(log) X(log1p) X(sin) X(cos) X(tanh) X(erf) X(floor) \
     X(less) X(less_equal) X(equal) X(logical_and) X(logical_not) X(where) X(cast) X(detach) \

@@ -2,6 +2,7 @@
 #ifndef STEPC_RUNTIME_CHECK_H
 #define STEPC_RUNTIME_CHECK_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -9,6 +10,7 @@ typedef struct {
     size_t check;     /* Counted in the order of the graph's checks. */
     int64_t position; /* The first element that is false. */
     double shown;
+    bool is_call; /* A callback failed instead, and the rest means nothing. */
 } stepc_failed_check;
 
 #endif

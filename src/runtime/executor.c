@@ -32,6 +32,7 @@ struct stepc_executor {
     stepc_slot *slots, **slot_order;
     int64_t *sizes, *byte_offsets;
     void **addresses;
+    uint64_t callers_mode; /* Of floating point, during a run. */
 };
 
 stepc_executor *stepc_executor_create(const stepc_executor_setup *setup)
@@ -228,8 +229,17 @@ static bool run_check(size_t check, const char *holds, const double *shown, int6
 {
     const char *violation = memchr(holds, 0, (size_t)count);
     if (violation)
-        *failure = (stepc_failed_check){check, violation - holds, shown[violation - holds]};
+        *failure = (stepc_failed_check){check, violation - holds, shown[violation - holds], false};
     return !violation;
+}
+
+static bool run_call(stepc_executor *self, const stepc_launch *launch, stepc_failed_check *failure)
+{
+    stepc_float_mode_restore(self->callers_mode);
+    failure->is_call = !self->setup.call(self->setup.call_context, launch->number, self->batch,
+                                         self->addresses + launch->first_argument);
+    self->callers_mode = stepc_float_mode_enter();
+    return !failure->is_call;
 }
 
 static bool run_launch(stepc_executor *self, size_t index, char *arena, stepc_failed_check *failure)
@@ -250,7 +260,9 @@ static bool run_launch(stepc_executor *self, size_t index, char *arena, stepc_fa
         stepc_merge_partials(self->setup.pool, &bound->tiling, launch->reduction, own[0], own[1]);
         break;
     case STEPC_LAUNCH_CHECK:
-        return run_check(launch->check, own[0], own[1], bound->tiling.columns, failure);
+        return run_check(launch->number, own[0], own[1], bound->tiling.columns, failure);
+    case STEPC_LAUNCH_CALL:
+        return run_call(self, launch, failure);
     }
     return true;
 }
@@ -274,7 +286,7 @@ bool stepc_executor_run(stepc_executor *executor, const stepc_memory *memory,
     if (setup->poisons)
         memset(memory->arena, NAN_BYTE, (size_t)executor->arena_bytes);
 
-    uint64_t callers_mode = stepc_float_mode_enter();
+    executor->callers_mode = stepc_float_mode_enter();
     bool holds = true;
     for (size_t i = 0; holds && i < plan->launch_count; i++) {
         holds = run_launch(executor, i, memory->arena, failure);
@@ -283,6 +295,6 @@ bool stepc_executor_run(stepc_executor *executor, const stepc_memory *memory,
         if (setup->observer)
             setup->observer(setup->observer_context, i);
     }
-    stepc_float_mode_restore(callers_mode);
+    stepc_float_mode_restore(executor->callers_mode);
     return holds;
 }

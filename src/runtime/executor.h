@@ -16,6 +16,9 @@ typedef struct {
     stepc_pool *pool;
     int threads;
     bool poisons; /* Fills dead parts of the arena with NaN, to expose wrong lifetimes. */
+    /* Runs a CALL launch, and says whether it succeeded. */
+    bool (*call)(void *context, size_t number, int64_t batch, void *const *addresses);
+    void *call_context;
     /* If set, called after each launch. */
     void (*observer)(void *context, size_t launch);
     void *observer_context;
@@ -37,7 +40,7 @@ int64_t stepc_executor_bind(stepc_executor *executor, int64_t batch);
 /* Of a launch's matrix product or convolution at the bound batch size; 0 for other launches. */
 double stepc_executor_flops(const stepc_executor *executor, size_t launch);
 
-/* False if a check fails. All checks come before the first write to a variable. */
+/* False if a check or a call fails. All of them come before the first write to a variable. */
 bool stepc_executor_run(stepc_executor *executor, const stepc_memory *memory,
                         stepc_failed_check *failure);
 

@@ -47,6 +47,7 @@ typedef enum {
     STEPC_LAUNCH_KERNEL, /* Operand, operand, output, scratch. The function is an epilogue. */
     STEPC_LAUNCH_MERGE,  /* Partials, result. Finishes a column reduction. */
     STEPC_LAUNCH_CHECK,  /* Booleans, the float64 values to show. May stop the step. */
+    STEPC_LAUNCH_CALL,   /* Operands, results. Runs a callback, which may stop the step. */
 } stepc_launch_kind;
 
 enum {
@@ -67,7 +68,7 @@ typedef struct {
 
     const stepc_open_problem *problem; /* KERNEL */
     stepc_reduction reduction;         /* MERGE */
-    size_t check;                      /* CHECK */
+    size_t number;                     /* CHECK, CALL: among those of its kind. */
 } stepc_launch;
 
 typedef struct {

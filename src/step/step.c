@@ -1,98 +1,78 @@
-/* A compiled step: checks what it is given, drives a device, and words its failures. */
-#include "stepc/step.h"
+/* A compiled step: runs its stages, and counts updates and skips. */
+#include "step/step.h"
 
-#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "backend/backend.h"
-#include "backend/elements.h"
-#include "runtime/pool.h"
 #include "step/pipeline.h"
+#include "transform/accumulation.h"
+#include "transform/averages.h"
+#include "transform/loss_scale.h"
 
-enum {
-    MOST_THREADS = 4096
-};
-
-static const stepc_backend *const BACKENDS[] = {&stepc_backend_cpu, &stepc_backend_reference};
-
-typedef struct {
-    const stepc_node **nodes;
-    size_t count;
-} node_list;
-
-struct stepc_step {
-    stepc_graph *graph;
-    node_list inputs, outputs, checks, variables;
-    const stepc_tensor **tensors;   /* For each variable. */
-    stepc_tensor *compiled_layouts; /* The same, as they were at compile time. */
-    const stepc_backend *backend;
-    void *program;
-    stepc_workspace workspace;
-    stepc_report report;
-    int64_t reserved_batch; /* 0 if none is. */
-    bool has_results;
-};
-
-static node_list list_nodes(stepc_graph *g, const stepc_op *op)
+static double read_scalar(const stepc_step *step, const char *name, double otherwise)
 {
-    node_list list = {STEPC_NEW(&g->region, const stepc_node *, stepc_count_nodes(g, op)), 0};
-    for (const stepc_node *node = g->first; list.nodes && node; node = node->next)
-        if (node->op == op)
-            list.nodes[list.count++] = node;
-    return list;
+    stepc_state_get(step->state, name, &otherwise, NULL);
+    return otherwise;
 }
 
-static stepc_status index_graph(stepc_step *step, const stepc_state *state, stepc_error *err)
+static void refresh_report(stepc_step *step)
 {
-    stepc_graph *g = step->graph;
-    step->inputs = list_nodes(g, &stepc_op_input);
-    step->outputs = list_nodes(g, &stepc_op_output);
-    step->checks = list_nodes(g, &stepc_op_check);
-    step->variables = list_nodes(g, &stepc_op_variable);
-    step->tensors = STEPC_NEW(&g->region, const stepc_tensor *, step->variables.count);
-    step->compiled_layouts = STEPC_NEW(&g->region, stepc_tensor, step->variables.count);
-    if (g->region.failed)
-        return stepc_fail(err, STEPC_ERR_MEMORY, "out of memory compiling a step");
-    for (size_t i = 0; i < step->variables.count; i++) {
-        step->tensors[i] = stepc_state_find(state, step->variables.nodes[i]->attr.text);
-        step->compiled_layouts[i] = *step->tensors[i];
+    stepc_report *report = &step->report;
+    report->arena_bytes = 0;
+    report->flops = 0;
+    for (size_t i = 0; i < step->stage_count; i++) {
+        report->arena_bytes += step->stages[i].report.arena_bytes;
+        report->flops += step->stages[i].report.flops;
     }
-    return STEPC_OK;
+    bool scales = step->trains && step->precision == STEPC_PRECISION_F16;
+    report->loss_scale = scales ? read_scalar(step, STEPC_LOSS_SCALE_VARIABLE, 1) : 1;
 }
 
-static stepc_status choose_backend(const char *device, const stepc_backend **backend,
-                                   stepc_error *err)
+static void start_report(stepc_step *step)
 {
-    for (size_t i = 0; i < STEPC_COUNT(BACKENDS); i++) {
-        *backend = BACKENDS[i];
-        if (!device || strcmp(device, BACKENDS[i]->name) == 0)
-            return STEPC_OK;
+    const stepc_stage *first = step->stages;
+    step->report = first->report;
+    step->report.minimum_batch = first->graph->minimum_batch;
+    step->report.gradient_norm = NAN;
+    if (step->stage_count > 1) {
+        step->report.kernels += first[1].report.kernels;
+        step->report.from_cache = step->report.from_cache && first[1].report.from_cache;
     }
-    return stepc_fail(err, STEPC_ERR_INPUT, "unknown device '%s'; there are cpu and reference",
-                      device);
+    refresh_report(step);
 }
 
-static stepc_status compile(stepc_step *step, const stepc_graph *graph, stepc_state *state,
+/* A new average starts from its weights, also when others have long been under way. */
+static void start_averages(stepc_state *state, size_t first_new)
+{
+    size_t skipped = strlen(STEPC_AVERAGE_PREFIX);
+    for (size_t i = first_new; i < stepc_state_count(state); i++) {
+        const stepc_tensor *average = stepc_state_at(state, i);
+        if (average->role == STEPC_ROLE_PROGRESS && average->dtype == STEPC_F32 &&
+            strncmp(average->name, STEPC_AVERAGE_PREFIX, skipped) == 0)
+            stepc_state_read(state, average->name + skipped, average->data,
+                             (size_t)average->count * sizeof(float), NULL);
+    }
+}
+
+static stepc_status compile(stepc_step *step, const stepc_graph *graph,
                             const stepc_step_options *options, stepc_error *err)
 {
-    STEPC_TRY(stepc_graph_status(graph, err));
-    STEPC_TRY(choose_backend(options->device, &step->backend, err));
-    if (options->threads < 0 || options->threads > MOST_THREADS)
-        return stepc_fail(err, STEPC_ERR_INPUT, "cannot use %d threads; the limit is %d",
-                          options->threads, MOST_THREADS);
-    step->graph = stepc_build_step_graph(graph, options);
-    STEPC_TRY(stepc_state_declare(state, step->graph, err));
-    STEPC_TRY(index_graph(step, state, err));
-
-    step->report.minimum_batch = step->graph->minimum_batch;
-    stepc_job job = {.graph = step->graph,
-                     .variables = step->tensors,
-                     .threads = options->threads ? options->threads : stepc_default_threads(),
-                     .workspace = &step->workspace,
-                     .report = &step->report};
-    return step->backend->compile(&job, &step->program, err);
+    size_t old_variables = stepc_state_count(step->state);
+    stepc_graph **update = &step->stages[1].source;
+    stepc_graph *first = stepc_build_step_graph(graph, options, update);
+    step->stage_count = *update ? 2 : 1;
+    step->precision = options->precision;
+    step->accumulate = *update ? options->accumulate : 1;
+    step->trains = options->loss;
+    stepc_status status = stepc_stage_compile(step->stages, first, step->state, options, err);
+    if (status == STEPC_OK && *update)
+        status = stepc_stage_compile(&step->stages[1], *update, step->state, options, err);
+    if (options->ema_decay > 0)
+        start_averages(step->state, old_variables);
+    if (status == STEPC_OK)
+        start_report(step);
+    return status;
 }
 
 stepc_status stepc_compile(const stepc_graph *graph, stepc_state *state,
@@ -103,7 +83,8 @@ stepc_status stepc_compile(const stepc_graph *graph, stepc_state *state,
     *step = calloc(1, sizeof **step);
     if (!*step)
         return stepc_fail(err, STEPC_ERR_MEMORY, "out of memory compiling a step");
-    stepc_status status = compile(*step, graph, state, options ? options : &defaults, err);
+    (*step)->state = state;
+    stepc_status status = compile(*step, graph, options ? options : &defaults, err);
     if (status != STEPC_OK) {
         stepc_step_free(*step);
         *step = NULL;
@@ -115,84 +96,64 @@ stepc_status stepc_compile(const stepc_graph *graph, stepc_state *state,
 
 void stepc_step_free(stepc_step *step)
 {
-    if (!step)
-        return;
-    if (step->program)
-        step->backend->release(step->program);
-    stepc_workspace_free(&step->workspace);
-    stepc_graph_free(step->graph);
+    for (size_t i = 0; step && i < step->stage_count; i++)
+        stepc_stage_free(&step->stages[i]);
     free(step);
+}
+
+/* After this the update cannot fail, but for a check of the user's own optimizer. */
+static stepc_status prepare_update(stepc_step *step, stepc_error *err)
+{
+    stepc_stage *update = &step->stages[1];
+    if (step->stage_count > 1 && update->reserved_batch == 0)
+        STEPC_TRY(stepc_stage_reserve(update, 1, err));
+    return stepc_stage_check_layouts(update, err);
 }
 
 stepc_status stepc_step_reserve(stepc_step *step, int64_t batch, stepc_error *err)
 {
     if (!step)
         return stepc_fail(err, STEPC_ERR_INPUT, "the step is NULL");
-    step->has_results = false;
-    if (batch < 1)
-        return stepc_fail(err, STEPC_ERR_INPUT, "the batch size is %" PRId64 "; the least is 1",
-                          batch);
-    if (batch < step->graph->minimum_batch)
-        return stepc_fail(err, STEPC_ERR_SHAPE,
-                          "%s (the batch size is %" PRId64 "; the least is %" PRId64 ")",
-                          step->graph->minimum_batch_reason, batch, step->graph->minimum_batch);
-    if (batch == step->reserved_batch)
-        return STEPC_OK;
-    step->reserved_batch = 0;
-    STEPC_TRY(step->backend->reserve(step->program, batch, err));
-    step->reserved_batch = batch;
+    STEPC_TRY(stepc_stage_reserve(step->stages, batch, err));
+    STEPC_TRY(prepare_update(step, err));
+    refresh_report(step);
     return STEPC_OK;
 }
 
 void stepc_step_release_memory(stepc_step *step)
 {
-    if (!step)
-        return;
-    step->has_results = false;
-    step->reserved_batch = 0;
-    stepc_workspace_free(&step->workspace);
+    for (size_t i = 0; step && i < step->stage_count; i++)
+        stepc_stage_release_memory(&step->stages[i]);
 }
 
-static stepc_status check_arguments(const stepc_step *step, const void *const *inputs,
-                                    size_t input_count, stepc_error *err)
+static void count_update(stepc_step *step, const stepc_stage *stage)
 {
-    if (input_count != step->inputs.count)
-        return stepc_fail(err, STEPC_ERR_INPUT, "the step has %zu inputs but was given %zu",
-                          step->inputs.count, input_count);
-    for (size_t i = 0; i < input_count; i++) {
-        const char *name = step->inputs.nodes[i]->attr.text;
-        if (!inputs || !inputs[i])
-            return stepc_fail(err, STEPC_ERR_INPUT, "input '%s' is NULL", name);
-        if ((uintptr_t)inputs[i] - (uintptr_t)step->workspace.data <
-            (uintptr_t)step->workspace.bytes)
-            return stepc_fail(err, STEPC_ERR_INPUT,
-                              "input '%s' is an output of this step, which the run would "
-                              "overwrite; copy it first",
-                              name);
-    }
-    for (size_t i = 0; i < step->variables.count; i++) {
-        const stepc_tensor *tensor = step->tensors[i];
-        if (memcmp(tensor->strides, step->compiled_layouts[i].strides, sizeof tensor->strides) != 0)
-            return stepc_fail(err, STEPC_ERR_INPUT,
-                              "variable '%s' was bound with other strides after this step was "
-                              "compiled; compile it again",
-                              tensor->name);
-    }
+    stepc_report *report = &step->report;
+    report->updated = stepc_stage_scalar(stage, STEPC_UPDATED_OUTPUT, 1) != 0;
+    report->updates += report->updated;
+    report->skipped_steps += !report->updated;
+    report->gradient_norm = stepc_stage_scalar(stage, STEPC_NORM_OUTPUT, NAN);
+}
+
+static stepc_status update_after(stepc_step *step, int64_t runs, stepc_error *err)
+{
+    if (step->stage_count == 1 || read_scalar(step, STEPC_ACCUMULATED_RUNS, 0) < (double)runs)
+        return STEPC_OK;
+    STEPC_TRY(stepc_stage_run(&step->stages[1], 1, NULL, 0, err));
+    count_update(step, &step->stages[1]);
     return STEPC_OK;
 }
 
-static stepc_status report_failed_check(const stepc_step *step, stepc_failed_check failure,
-                                        stepc_error *err)
+static stepc_status run(stepc_step *step, int64_t batch, const void *const *inputs,
+                        size_t input_count, stepc_error *err)
 {
-    const stepc_node *check = step->checks.nodes[failure.check];
-    stepc_status status = (stepc_status)check->attr.integer;
-    const char *separator = *check->scope ? ": " : "";
-    double shown = isnan(failure.shown) ? NAN : failure.shown; /* Never "-nan". */
-    if (check->in[0]->shape.rank == 0)
-        return stepc_fail(err, status, "%s%s%s: it is %.15g", check->scope, separator,
-                          check->attr.text, shown);
-    return stepc_fail(err, status, "%s%s%s: position %" PRId64 " holds %.15g", check->scope,
-                      separator, check->attr.text, failure.position, shown);
+    step->stages->has_results = false;
+    STEPC_TRY(prepare_update(step, err));
+    STEPC_TRY(stepc_stage_run(step->stages, batch, inputs, input_count, err));
+    step->report.steps++;
+    if (step->trains && step->stage_count == 1)
+        count_update(step, step->stages);
+    return update_after(step, step->accumulate, err);
 }
 
 stepc_status stepc_step_run(stepc_step *step, int64_t batch, const void *const *inputs,
@@ -200,44 +161,33 @@ stepc_status stepc_step_run(stepc_step *step, int64_t batch, const void *const *
 {
     if (!step)
         return stepc_fail(err, STEPC_ERR_INPUT, "the step is NULL");
-    step->has_results = false;
-    STEPC_TRY(check_arguments(step, inputs, input_count, err));
-    STEPC_TRY(stepc_step_reserve(step, batch, err));
-    stepc_failed_check failure;
-    if (!step->backend->run(step->program, inputs, &failure))
-        return report_failed_check(step, failure, err);
-    step->has_results = true;
-    step->report.steps++;
-    return STEPC_OK;
+    step->report.updated = false;
+    stepc_status status = run(step, batch, inputs, input_count, err);
+    refresh_report(step);
+    return status;
 }
 
-/* The output's node, if the last run produced it. */
-static const stepc_node *find_output(const stepc_step *step, const char *name, const void **data)
+stepc_status stepc_step_flush(stepc_step *step, stepc_error *err)
 {
-    *data = NULL;
-    for (size_t i = 0; step && name && step->has_results && i < step->outputs.count; i++) {
-        if (strcmp(step->outputs.nodes[i]->attr.text, name) == 0) {
-            *data = step->backend->output(step->program, i);
-            return step->outputs.nodes[i];
-        }
-    }
-    return NULL;
+    if (!step)
+        return stepc_fail(err, STEPC_ERR_INPUT, "the step is NULL");
+    step->report.updated = false;
+    stepc_status status = update_after(step, 1, err);
+    refresh_report(step);
+    return status;
 }
 
 const void *stepc_step_output(const stepc_step *step, const char *name)
 {
-    const void *data;
-    find_output(step, name, &data);
+    const void *data = NULL;
+    for (size_t i = 0; step && !data && i < step->stage_count; i++)
+        data = stepc_stage_output(&step->stages[i], name);
     return data;
 }
 
 double stepc_step_loss(const stepc_step *step)
 {
-    const void *data;
-    const stepc_node *output = find_output(step, STEPC_LOSS_OUTPUT, &data);
-    if (!output || output->in[0]->shape.rank != 0)
-        return NAN;
-    return stepc_load_element(output->in[0]->dtype, data, 0);
+    return step ? stepc_stage_scalar(step->stages, STEPC_LOSS_OUTPUT, NAN) : NAN;
 }
 
 const stepc_report *stepc_step_report(const stepc_step *step)

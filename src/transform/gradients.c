@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "graph/ops/rules.h"
+#include "transform/freeze.h"
 #include "transform/parts.h"
 
 enum {
@@ -17,15 +18,17 @@ typedef struct {
     stepc_part *parts; /* Still to be added to it. */
 } adjoint;
 
-static bool is_parameter(const stepc_node *node)
+static bool is_trained(const stepc_node *node, const stepc_step_options *options)
 {
-    return node->op == &stepc_op_variable && node->attr.integer == STEPC_ROLE_PARAMETER;
+    return node->op == &stepc_op_variable && node->attr.integer == STEPC_ROLE_PARAMETER &&
+           !stepc_is_frozen(options, node->attr.text);
 }
 
-static void mark_dependence(const stepc_graph *g, adjoint *adjoints)
+static void mark_dependence(const stepc_graph *g, const stepc_step_options *options,
+                            adjoint *adjoints)
 {
     for (const stepc_node *node = g->first; node; node = node->next) {
-        bool depends = is_parameter(node);
+        bool depends = is_trained(node, options);
         if (node->op->gradient_kind != STEPC_GRADIENT_STOPS)
             for (int i = 0; i < node->operand_count; i++)
                 depends = depends || adjoints[node->in[i]->id].depends_on_parameter;
@@ -65,7 +68,7 @@ static void propagate(stepc_graph *g, const stepc_node *node, adjoint *adjoints)
         dy[i] = total_of(g, &adjoints[node->out[i].id]);
         is_reached = is_reached || dy[i];
     }
-    if (!is_reached || node->op->gradient_kind == STEPC_GRADIENT_STOPS)
+    if (!is_reached || node->operand_count == 0 || node->op->gradient_kind == STEPC_GRADIENT_STOPS)
         return;
     if (stepc_defer_part(g, &adjoints[node->in[0]->id].parts, node, *dy))
         return;
@@ -101,34 +104,42 @@ static void refuse_missing(stepc_graph *g, const stepc_trainable *trainables, si
     stepc_text_free(&names);
 }
 
-const stepc_trainable *stepc_add_gradients(stepc_graph *g, stepc_value *loss, bool allow_unused,
-                                           size_t *count)
+stepc_gradients stepc_add_gradients(stepc_graph *g, stepc_value *loss, stepc_value *scale,
+                                    const stepc_step_options *options)
 {
-    *count = 0;
+    stepc_gradients list = {0};
     if (!stepc_accepts(g, loss))
-        return NULL;
+        return list;
     const stepc_node *last_forward = g->last;
     adjoint *adjoints = STEPC_NEW(&g->region, adjoint, g->value_count);
-    stepc_trainable *trainables =
-        STEPC_NEW(&g->region, stepc_trainable, stepc_count_nodes(g, &stepc_op_variable));
-    if (!adjoints || !trainables) {
+    list.at = STEPC_NEW(&g->region, stepc_trainable, stepc_count_nodes(g, &stepc_op_variable));
+    if (!adjoints || !list.at) {
         stepc_out_of_memory(g);
-        return NULL;
+        return list;
     }
-
-    mark_dependence(g, adjoints);
+    mark_dependence(g, options, adjoints);
     g->phase = STEPC_PHASE_BACKWARD;
-    adjoints[loss->id].gradient = stepc_typed_constant(g, loss->dtype, 1);
+    adjoints[loss->id].gradient = stepc_cast(g, scale ? scale : stepc_constant(g, 1), loss->dtype);
     for (const stepc_node *node = last_forward; node && stepc_graph_ok(g); node = node->previous)
         propagate(g, node, adjoints);
     g->scope.path = "";
-
     for (const stepc_node *node = g->first; node; node = node->next)
-        if (is_parameter(node) && (adjoints[node->out->id].gradient || !allow_unused))
-            trainables[(*count)++] = (stepc_trainable){node->attr.text, node->out,
-                                                       adjoints[node->out->id].gradient, NULL};
-    refuse_missing(g, trainables, *count);
-    return stepc_graph_ok(g) ? trainables : NULL;
+        if (is_trained(node, options) &&
+            (adjoints[node->out->id].gradient || !options->allow_unused))
+            list.at[list.count++] = (stepc_trainable){node->attr.text, node->out,
+                                                      adjoints[node->out->id].gradient, NULL};
+    if (list.count == 0 && options->freeze.count > 0)
+        stepc_graph_fail(g, STEPC_ERR_INPUT,
+                         "nothing is left to train: every parameter that the loss uses is frozen");
+    refuse_missing(g, list.at, list.count);
+    return stepc_graph_ok(g) ? list : (stepc_gradients){0};
+}
+
+void stepc_divide_gradients(stepc_graph *g, stepc_gradients gradients, stepc_value *divisor)
+{
+    stepc_value *factor = stepc_cast(g, stepc_div(g, stepc_constant(g, 1), divisor), STEPC_F32);
+    for (size_t i = 0; i < gradients.count; i++)
+        gradients.at[i].gradient = stepc_mul(g, gradients.at[i].gradient, factor);
 }
 
 stepc_status stepc_find_reached(const stepc_graph *graph, const stepc_value *loss,

@@ -6,16 +6,16 @@
 #include "graph/op.h"
 
 typedef struct {
-    bool decomposes;
-    const bool *needed; /* By value. NULL keeps everything. */
-} rewrite_rules;
+    bool is_needed;
+    stepc_value *rebuilt;
+} value_record;
 
-static bool is_kept(const stepc_node *node, const bool *needed)
+static bool is_kept(const stepc_node *node, const stepc_rewrite_rules *rules,
+                    const value_record *records)
 {
-    bool kept = !needed || node->op->kind == STEPC_OP_EFFECT || node->op == &stepc_op_input ||
-                node->op == &stepc_op_variable;
+    bool kept = !rules->is_wanted || rules->is_wanted(node, rules->context);
     for (int i = 0; !kept && i < node->result_count; i++)
-        kept = needed[node->out[i].id];
+        kept = records[node->out[i].id].is_needed;
     return kept;
 }
 
@@ -27,70 +27,133 @@ static const char *copy_text(stepc_graph *g, const char *text)
     return copy ? copy : "";
 }
 
-static void rebuild_node(stepc_graph *g, const stepc_node *node, bool decomposes,
-                         stepc_value **rebuilt)
+static void rebuild_node(stepc_graph *g, const stepc_node *node, const stepc_rewrite_rules *rules,
+                         value_record *records)
 {
     stepc_value *operands[STEPC_MAX_OPERANDS] = {0};
+    stepc_value *results[STEPC_MAX_RESULTS] = {0};
     for (int i = 0; i < node->operand_count; i++)
-        operands[i] = rebuilt[node->in[i]->id];
+        operands[i] = records[node->in[i]->id].rebuilt;
     if (strcmp(g->scope.path, node->scope) != 0)
         g->scope.path = copy_text(g, node->scope);
     g->phase = node->phase;
-
-    if (decomposes && node->op->decompose) {
-        rebuilt[node->out->id] = node->op->decompose(g, operands, &node->attr);
-        return;
-    }
-    stepc_node *copy = stepc_add_node(g, node->op, operands, &node->attr);
-    for (int i = 0; copy && i < node->result_count; i++)
-        rebuilt[node->out[i].id] = &copy->out[i];
+    stepc_node *copy = NULL;
+    if (!rules->replace || !rules->replace(g, node, operands, results, rules->context))
+        copy = stepc_add_node(g, node->op, operands, &node->attr);
+    for (int i = 0; i < node->result_count; i++)
+        records[node->out[i].id].rebuilt = copy ? &copy->out[i] : results[i];
 }
 
-static stepc_graph *rewrite(const stepc_graph *source, rewrite_rules rules, stepc_value **tracked)
+void stepc_rewrite_into(stepc_graph *g, const stepc_graph *source, stepc_rewrite_rules rules)
+{
+    if (!stepc_graph_ok(g) || stepc_graph_status(source, &g->error) != STEPC_OK)
+        return;
+    value_record *records = calloc(source->value_count + 1, sizeof *records);
+    if (!records) {
+        stepc_out_of_memory(g);
+        return;
+    }
+    if (source->random_streams > g->random_streams)
+        g->random_streams = source->random_streams;
+    if (source->minimum_batch > g->minimum_batch) {
+        g->minimum_batch = source->minimum_batch;
+        g->minimum_batch_reason = copy_text(g, source->minimum_batch_reason);
+    }
+    for (const stepc_node *node = source->last; node; node = node->previous)
+        if (is_kept(node, &rules, records))
+            for (int i = 0; i < node->operand_count; i++)
+                records[node->in[i]->id].is_needed = true;
+    for (const stepc_node *node = source->first; node && stepc_graph_ok(g); node = node->next)
+        if (is_kept(node, &rules, records))
+            rebuild_node(g, node, &rules, records);
+    g->scope.path = "";
+    for (size_t i = 0; i < rules.tracked_count; i++)
+        if (rules.tracked[i])
+            rules.tracked[i] = records[rules.tracked[i]->id].rebuilt;
+    free(records);
+}
+
+stepc_graph *stepc_rewrite(const stepc_graph *source, stepc_rewrite_rules rules)
 {
     stepc_graph *g = stepc_graph_create();
-    if (!g || stepc_graph_status(source, &g->error) != STEPC_OK)
-        return g;
-    stepc_value **rebuilt = calloc(source->value_count + 1, sizeof(stepc_value *));
-    if (!rebuilt) {
-        stepc_out_of_memory(g);
-        return g;
-    }
-    g->random_streams = source->random_streams;
-    g->minimum_batch = source->minimum_batch;
-    if (source->minimum_batch_reason)
-        g->minimum_batch_reason = copy_text(g, source->minimum_batch_reason);
-
-    for (const stepc_node *node = source->first; node && stepc_graph_ok(g); node = node->next)
-        if (is_kept(node, rules.needed))
-            rebuild_node(g, node, rules.decomposes, rebuilt);
-    g->scope.path = "";
-    if (tracked && *tracked)
-        *tracked = rebuilt[(*tracked)->id];
-    free(rebuilt);
+    stepc_rewrite_into(g, source, rules);
     return g;
 }
 
-stepc_graph *stepc_copy_graph(const stepc_graph *source, stepc_value **tracked)
+stepc_value *stepc_same_variable(stepc_graph *g, const stepc_node *variable)
 {
-    return rewrite(source, (rewrite_rules){0}, tracked);
+    return stepc_apply(g, &stepc_op_variable, NULL, &variable->attr);
+}
+
+/* ---- Checks on settings ---- */
+
+static bool is_declaration(const stepc_node *node, const void *context)
+{
+    (void)context;
+    return node->op == &stepc_op_input || node->op == &stepc_op_variable;
+}
+
+/* `varies` tells by value whether it depends on more than hyperparameters. */
+static bool reads_what_varies(const stepc_node *node, const bool *varies)
+{
+    bool reads = node->op->kind == STEPC_OP_CALL || node->op == &stepc_op_size ||
+                 (is_declaration(node, NULL) && node->attr.integer != STEPC_ROLE_HYPERPARAMETER);
+    for (int i = 0; i < node->operand_count; i++)
+        reads = reads || varies[node->in[i]->id];
+    return reads;
+}
+
+static bool is_setting_check(const stepc_node *node, const void *varies)
+{
+    return node->op == &stepc_op_check && node->phase == STEPC_PHASE_UPDATE &&
+           !reads_what_varies(node, varies);
+}
+
+void stepc_copy_setting_checks(stepc_graph *g, const stepc_graph *source)
+{
+    bool *varies = source ? calloc(source->value_count + 1, sizeof *varies) : NULL;
+    if (!varies) {
+        stepc_out_of_memory(g);
+        return;
+    }
+    for (const stepc_node *node = source->first; node; node = node->next)
+        for (int i = 0; i < node->result_count; i++)
+            varies[node->out[i].id] = reads_what_varies(node, varies);
+    stepc_rewrite_into(g, source,
+                       (stepc_rewrite_rules){.is_wanted = is_setting_check, .context = varies});
+    free(varies);
+}
+
+stepc_graph *stepc_hoist_setting_checks(const stepc_graph *source)
+{
+    stepc_graph *g = stepc_rewrite(source, (stepc_rewrite_rules){.is_wanted = is_declaration});
+    stepc_copy_setting_checks(g, source);
+    stepc_rewrite_into(g, source, (stepc_rewrite_rules){0});
+    return g;
+}
+
+/* ---- Decomposing and pruning ---- */
+
+static bool decompose(stepc_graph *g, const stepc_node *node, stepc_value *const *operands,
+                      stepc_value **results, const void *context)
+{
+    (void)context;
+    if (node->op->decompose)
+        *results = node->op->decompose(g, operands, &node->attr);
+    return node->op->decompose;
 }
 
 stepc_graph *stepc_decompose(const stepc_graph *source)
 {
-    return rewrite(source, (rewrite_rules){.decomposes = true}, NULL);
+    return stepc_rewrite(source, (stepc_rewrite_rules){.replace = decompose});
+}
+
+static bool is_visible(const stepc_node *node, const void *context)
+{
+    return node->op->kind == STEPC_OP_EFFECT || is_declaration(node, context);
 }
 
 stepc_graph *stepc_prune(const stepc_graph *source)
 {
-    bool *needed = source ? calloc(source->value_count + 1, sizeof *needed) : NULL;
-    if (!needed)
-        return NULL;
-    for (const stepc_node *node = source->last; node; node = node->previous)
-        if (is_kept(node, needed))
-            for (int i = 0; i < node->operand_count; i++)
-                needed[node->in[i]->id] = true;
-    stepc_graph *pruned = rewrite(source, (rewrite_rules){.needed = needed}, NULL);
-    free(needed);
-    return pruned;
+    return stepc_rewrite(source, (stepc_rewrite_rules){.is_wanted = is_visible});
 }

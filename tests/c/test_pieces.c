@@ -191,7 +191,10 @@ static void gradients_of_disjoint_slices_are_joined_not_added(void **context)
     stepc_value *w = stepc_parameter(r->g, "w", STEPC_SHAPE(2, COLUMNS), (stepc_init){0});
     stepc_step_options options = {.loss = total(r->g, reversed_columns(r->g, w)),
                                   .optimizer = stepc_gradient_outputs()};
-    stepc_graph *whole = stepc_build_step_graph(r->g, &options);
+    stepc_graph *update;
+    stepc_graph *source = stepc_build_step_graph(r->g, &options, &update);
+    stepc_graph *whole = stepc_finish_graph(source);
+    stepc_graph_free(source);
     expect_ok(stepc_graph_status(whole, &r->err), &r->err);
     assert_int_equal(stepc_count_nodes(whole, &stepc_op_add), 0);
     stepc_graph_free(whole);

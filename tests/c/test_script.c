@@ -62,7 +62,7 @@ static void arguments_reach_their_builders_in_order(void **context)
     stepc_value *operands[] = {x, w, at, mask};
     for (size_t i = 0; i < STEPC_COUNT(operands); i++)
         stepc_script_add(s, operands[i]);
-    stepc_conv_options conv = {{1, 2}, {3, 0}, {2, 1}, 2};
+    stepc_conv_options conv = {{1, 2}, {3, 0}, {2, 1}, 2, {0, 0}};
     stepc_axes axes = STEPC_AXES(0, -1);
 
     const struct {

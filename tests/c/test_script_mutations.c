@@ -37,6 +37,7 @@ static const char OPENING[] = JSON([
 
 static const char GOOD_CALLS[] = JSON([
     ["input", "more", "float64", [[1, 1], 3]], ["constant", 2.5], ["size", [2, 1]], ["iota", 6],
+    ["normal", [[1, 1], 6]],
     ["uniform", [[1, 1], 6]], ["add", 2, 6], ["sub", 2, 4], ["mul", 2, 5], ["div", 2, 0],
     ["pow", 2, 0], ["maximum", 2, 6], ["less", 2, 6], ["equal", 4, 5], ["logical_and", 5, 5],
     ["logical_not", 5], ["neg", 2], ["floor", 2], ["gelu", 2], ["relu", 2], ["detach", 2],
@@ -171,7 +172,10 @@ static bool plan_training(const mutator *m, stepc_graph *g, stepc_value *value)
     stepc_step_options options = {.loss = stepc_sum(g, value, stepc_all_axes(value), false),
                                   .optimizer = stepc_gradient_outputs(),
                                   .allow_unused = true};
-    stepc_graph *whole = stepc_build_step_graph(g, &options);
+    stepc_graph *update;
+    stepc_graph *source = stepc_build_step_graph(g, &options, &update);
+    stepc_graph *whole = stepc_finish_graph(source);
+    stepc_graph_free(source);
     bool fits = has_built(m, whole) && plan(whole);
     stepc_graph_free(whole);
     return fits;

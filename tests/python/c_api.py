@@ -41,7 +41,9 @@ Shape = struct("Shape", rank=c_int, dims=Dim * MAX_RANK)
 Axes = struct("Axes", count=c_int, axes=c_int * MAX_RANK)
 Init = struct("Init", kind=c_int, scale=c_double)
 Moments = struct("Moments", mean=c_void_p, variance=c_void_p)
-ConvOptions = struct("ConvOptions", stride=Pair, padding=Pair, dilation=Pair, groups=c_int64)
+ConvOptions = struct(
+    "ConvOptions", stride=Pair, padding=Pair, dilation=Pair, groups=c_int64, extra_padding=Pair
+)
 PoolingOptions = struct(
     "PoolingOptions",
     window=Pair,

@@ -42,6 +42,11 @@ static stepc_status load_code(cpu_step *self, stepc_error *err)
     return STEPC_OK;
 }
 
+static bool call(void *calls, size_t number, int64_t batch, void *const *addresses)
+{
+    return stepc_invoke(calls, number, batch, addresses);
+}
+
 static stepc_status start_executor(cpu_step *self, stepc_error *err)
 {
     self->pool = stepc_pool_create(self->job.threads);
@@ -61,6 +66,8 @@ static stepc_status start_executor(cpu_step *self, stepc_error *err)
                                 .pool = self->pool,
                                 .threads = self->job.threads,
                                 .poisons = self->target.poisons,
+                                .call = call,
+                                .call_context = self->job.calls,
                                 .observer = self->target.prints_plan ? stepc_profile_launch : NULL,
                                 .observer_context = &self->profile});
     return self->executor ? STEPC_OK : out_of_memory(err);

@@ -62,7 +62,7 @@ static stepc_stream *whole_stream(emitter *e, stepc_term *term, bool per_row)
 static int emit_load(emitter *e, stepc_stream *stream)
 {
     const stepc_term *term = stream->operand.term;
-    const char *type = stepc_element_type(term->dtype);
+    const char *type = stepc_stored_type(term);
     bool is_index = term->kind == STEPC_TERM_INDEX;
     int id = stream->id;
     if (stream->step == STEPC_STEP_NONE) {
@@ -142,7 +142,7 @@ static int emit_term(emitter *e, stepc_term *term, bool per_row)
     uint64_t scope = per_row ? e->row_scope : e->loop_scope;
     if (term->emitted_scope == scope)
         return term->emitted_name;
-    int operands[STEPC_MAX_OPERANDS] = {0};
+    int operands[STEPC_MAX_PLAIN_OPERANDS] = {0};
     for (int i = 0; i < term->operand_count; i++)
         operands[i] = emit_operand(e, &term->operands[i], per_row);
     term->emitted_scope = scope;
@@ -155,7 +155,7 @@ static int emit_term(emitter *e, stepc_term *term, bool per_row)
 static void store_in_loop(emitter *e, const stepc_stream *stream, int value)
 {
     stepc_text_add(&e->loop, "            store_%s(b%d + (o%d + c), v%d, m);\n",
-                   stepc_element_type(stream->operand.term->dtype), stream->id, stream->id, value);
+                   stepc_stored_type(stream->operand.term), stream->id, stream->id, value);
 }
 
 static void emit_store(emitter *e, stepc_term *destination, int value, bool per_row)
@@ -168,11 +168,19 @@ static void emit_store(emitter *e, stepc_term *destination, int value, bool per_
         store_in_loop(e, stream, value);
 }
 
+/* Later members get the rounded value too, so that statistics are those of what is stored. */
+static void emit_narrow_store(emitter *e, stepc_term *member, int value)
+{
+    int id = whole_stream(e, member, false)->id;
+    stepc_text_add(define(e, STEPC_F32, false, &member->emitted_name),
+                   "keep_%s(b%d + (o%d + c), v%d, m);\n", stepc_stored_type(member), id, id, value);
+}
+
 static void emit_piece(emitter *e, const stepc_term *piece)
 {
     int value = emit_operand(e, piece->operands, false);
     const stepc_stream *stream = stream_of(e, piece->destination, false);
-    const char *type = stepc_element_type(piece->dtype);
+    const char *type = stepc_stored_type(piece->target);
     int id = stream->id, step = stream->step_size;
     if (stream->step == STEPC_STEP_OTHER)
         stepc_text_add(&e->loop, "            scatter_%s(b%d + (o%d + c * n%d), n%d, v%d, m);\n",
@@ -234,7 +242,9 @@ static void emit_member(emitter *e, stepc_term *member)
     } else {
         /* Even if it is not stored: its loads must precede the assignments, which come last. */
         int value = emit_term(e, member, member->is_per_row);
-        if (member->is_stored)
+        if (member->storage != STEPC_STORED_F32)
+            emit_narrow_store(e, member, value);
+        else if (member->is_stored)
             emit_store(e, member, value, member->is_per_row);
     }
 }

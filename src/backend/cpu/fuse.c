@@ -36,7 +36,7 @@ static stepc_dim rows_of(const stepc_loops *loops)
     return stepc_dim_quotient(loops->domain, columns_of(loops));
 }
 
-static bool takes_epilogue(const stepc_term *anchor)
+bool stepc_takes_epilogue(const stepc_term *anchor)
 {
     if (anchor->kind != STEPC_TERM_KERNEL || stepc_dim_is(anchor->columns, 1))
         return false;
@@ -112,7 +112,7 @@ static placement try_group(const stepc_term *root, const stepc_leaves *leaves, s
 {
     if (!group || group->phase != root->node->phase || group->member_count == STEPC_MOST_MEMBERS ||
         group->leaf_count + leaves->count > MOST_GROUP_LEAVES ||
-        (group->anchor && !takes_epilogue(group->anchor)))
+        (group->anchor && !stepc_takes_epilogue(group->anchor)))
         return (placement){0};
     placement p = {.group = group, .loops = group->loops};
     p.is_per_row = root->kind == STEPC_TERM_MAP && p.loops.has_row_reduction &&
@@ -171,8 +171,11 @@ static placement start_group(fusion *self, stepc_term *root)
         return p;
     }
     group->anchor = root;
-    if (root->kind == STEPC_TERM_CHECK) {
+    if (root->kind == STEPC_TERM_CHECK || root->kind == STEPC_TERM_CALL) {
         self->last_check = group;
+        for (stepc_term *result = root->next; result && result->kind == STEPC_TERM_RESULT;
+             result = result->next)
+            result->group = group;
     } else {
         stepc_add_break(&p.loops.breaks, root->domain, root->columns);
         p.loops.has_fixed_columns = true;
@@ -231,7 +234,7 @@ bool stepc_fuse(stepc_terms *terms, bool fuses, stepc_group **first)
     for (int assigning = 0; assigning < 2; assigning++) {
         for (stepc_term *term = terms->first; term; term = term->next) {
             bool runs = term->is_root && term->kind >= STEPC_TERM_MAP;
-            if (runs && (term->kind == STEPC_TERM_ASSIGN) == assigning && !place(&self, term))
+            if (runs && stepc_writes_variable(term) == assigning && !place(&self, term))
                 return false;
         }
     }

@@ -23,12 +23,14 @@ typedef struct {
 struct stepc_group {
     size_t position;
     stepc_phase phase;
-    stepc_term *anchor; /* A kernel or a check, or NULL. */
+    stepc_term *anchor; /* A kernel, a check or a call, or NULL. */
     stepc_term *first_member, *last_member;
     int member_count, leaf_count;
     stepc_loops loops;
     stepc_group *next;
 };
+
+bool stepc_takes_epilogue(const stepc_term *anchor);
 
 /* Sets *first to the first group to run, and marks the terms that need memory. Without `fuses`,
  * every root runs alone. False without memory. */

@@ -19,7 +19,7 @@ static bool repeats_earlier_operand(const stepc_term *term, int operand)
 static void count_uses(stepc_terms *terms, bool inlines)
 {
     for (stepc_term *term = terms->last; term; term = term->previous) {
-        bool is_effect = term->kind == STEPC_TERM_ASSIGN || term->kind == STEPC_TERM_CHECK;
+        bool is_effect = stepc_writes_variable(term) || term->kind == STEPC_TERM_CHECK;
         const stepc_term *used = term->kind == STEPC_TERM_PIECE ? term->target : term;
         term->is_dead = used->uses == 0 && !term->is_output && !is_effect;
         if (term->is_dead)

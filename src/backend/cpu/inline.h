@@ -6,7 +6,7 @@
 
 enum {
     STEPC_LARGEST_TREE = 40, /* Terms in one root's expression. */
-    STEPC_MOST_LEAVES = (STEPC_MAX_OPERANDS - 1) * STEPC_LARGEST_TREE + 1,
+    STEPC_MOST_LEAVES = (STEPC_MAX_PLAIN_OPERANDS - 1) * STEPC_LARGEST_TREE + 1,
 };
 
 /* What a root's expression reads from outside itself. */

@@ -32,9 +32,9 @@ static stepc_wish wish_before_view(const stepc_node *node, stepc_order wanted)
 
 static stepc_wish wish_for_operand(const stepc_node *node, int operand, const stepc_wish *wishes)
 {
-    if (node->op == &stepc_op_assign)
+    if (node->op == &stepc_op_assign || (node->op == &stepc_op_assign_rows && operand == 1))
         return wishes[node->in[0]->id];
-    if (node->op->kind == STEPC_OP_EFFECT)
+    if (node->op->kind == STEPC_OP_EFFECT || node->op->kind == STEPC_OP_CALL)
         return (stepc_wish){true, STEPC_ROW_MAJOR};
     if (node->op->image_operands >> operand & 1U)
         return (stepc_wish){true, STEPC_CHANNELS_LAST};

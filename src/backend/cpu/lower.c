@@ -9,7 +9,7 @@ typedef struct {
     const stepc_job *job;
     const stepc_wish *wishes; /* By value. */
     stepc_view *views;        /* By value. */
-    size_t inputs, variables, checks;
+    size_t inputs, variables, checks, calls;
 } lowering;
 
 static stepc_view lower_source(lowering *self, const stepc_node *node)
@@ -34,6 +34,31 @@ static stepc_view lower_source(lowering *self, const stepc_node *node)
     return view;
 }
 
+/* In the order of its memory, any variable is the [outer, rows, inner] that the kernel takes. */
+static void lower_row_assignment(stepc_term_builder *b, const stepc_view *table,
+                                 const stepc_view *given_values, const stepc_view *given_rows)
+{
+    stepc_order order = stepc_order_of(&table->shape, &table->strides);
+    stepc_view values = stepc_make_own(b, given_values, order);
+    stepc_view rows = stepc_make_own(b, given_rows, STEPC_ROW_MAJOR);
+    stepc_term *put = stepc_add_term(b, STEPC_TERM_KERNEL, table->term->dtype, values.term->count);
+    put->target = table->term;
+    put->columns = stepc_fixed(1);
+    stepc_add_operand(put, &values, order);
+    stepc_add_operand(put, &rows, STEPC_ROW_MAJOR);
+    put->problem = STEPC_NEW(b->terms->region, stepc_open_problem, 1);
+    if (!put->problem)
+        return;
+    stepc_index_problem shape = {.outer = 1,
+                                 .rows = table->shape.dims[0].coefficient,
+                                 .element_bytes = (int64_t)stepc_dtype_size(put->dtype)};
+    for (int i = 0; order.axes[i] != 0; i++)
+        shape.outer *= table->shape.dims[order.axes[i]].coefficient;
+    shape.inner = table->term->count.coefficient / shape.rows / shape.outer;
+    put->problem->fixed = (stepc_problem){.kind = STEPC_KERNEL_PUT, .index = shape};
+    stepc_open_field(put->problem, &put->problem->fixed.index.picks, rows.shape.dims[0]);
+}
+
 static void lower_effect(lowering *self, const stepc_node *node, const stepc_view *in)
 {
     stepc_term_builder *b = &self->builder;
@@ -42,6 +67,8 @@ static void lower_effect(lowering *self, const stepc_node *node, const stepc_vie
         stepc_term *term = stepc_make_own(b, in, STEPC_ROW_MAJOR).term;
         term->is_output = true;
         b->terms->outputs[b->terms->output_count++] = term;
+    } else if (node->op == &stepc_op_assign_rows) {
+        lower_row_assignment(b, &in[0], &in[1], &in[2]);
     } else if (node->op == &stepc_op_assign) {
         /* The value is a term of its own, so all reads of old values can precede all writes. */
         stepc_order order = stepc_order_of(&in->shape, &in->strides);
@@ -108,7 +135,7 @@ static stepc_view stored(stepc_term_builder *b, stepc_view view)
 static stepc_view lower_kernel(lowering *self, const stepc_node *node, stepc_view *in)
 {
     stepc_term_builder *b = &self->builder;
-    stepc_strides strides[STEPC_MAX_OPERANDS];
+    stepc_strides strides[STEPC_MAX_PLAIN_OPERANDS];
     for (int i = 0; i < node->operand_count; i++) {
         if (node->op->image_operands >> i & 1U)
             in[i] = stepc_make_dense(b, &in[i], STEPC_CHANNELS_LAST);
@@ -130,6 +157,24 @@ static stepc_view lower_kernel(lowering *self, const stepc_node *node, stepc_vie
     for (int i = 0; i < node->operand_count; i++)
         stepc_add_operand(term, &in[term->problem->swaps_operands ? 1 - i : i], STEPC_ROW_MAJOR);
     return result;
+}
+
+static void lower_call(lowering *self, const stepc_node *node, stepc_view *in, stepc_view *out)
+{
+    stepc_term_builder *b = &self->builder;
+    for (int i = 0; i < node->operand_count; i++)
+        in[i] = stepc_make_dense(b, &in[i], STEPC_ROW_MAJOR);
+    stepc_term *call = stepc_add_term(b, STEPC_TERM_CALL, STEPC_BOOL, stepc_fixed(1));
+    call->index = self->calls++;
+    for (int i = 0; i < node->operand_count; i++)
+        stepc_add_operand(call, &in[i], STEPC_ROW_MAJOR);
+    for (int i = 0; i < node->result_count; i++) {
+        const stepc_value *value = &node->out[i];
+        stepc_term *result =
+            stepc_add_term(b, STEPC_TERM_RESULT, value->dtype, stepc_shape_elements(&value->shape));
+        stepc_add_operand(result, &(stepc_view){.term = call}, STEPC_ROW_MAJOR);
+        out[i] = stepc_dense_view(result, &value->shape, STEPC_ROW_MAJOR);
+    }
 }
 
 static void lower_node(lowering *self, const stepc_node *node)
@@ -162,6 +207,9 @@ static void lower_node(lowering *self, const stepc_node *node)
         break;
     case STEPC_OP_KERNEL:
         *out = lower_kernel(self, node, in);
+        break;
+    case STEPC_OP_CALL:
+        lower_call(self, node, in, out);
         break;
     case STEPC_OP_COMPOSITE:
         assert(!"composites are decomposed before a device sees them");

@@ -14,12 +14,12 @@ void stepc_profile_launch(void *profile, size_t launch)
 void stepc_print_profile(const stepc_profile *profile, const stepc_program *program,
                          const stepc_executor *executor)
 {
-    static const char *const kinds[] = {"tiles", "kernel", "merge", "check"};
+    static const char *const kinds[] = {"tiles", "kernel", "merge", "check", "call"};
     static const char *const phases[] = {"forward", "backward", "update"};
     fprintf(stderr, "launch\tphase\tkind\tfunction\tbest_ms\tGFLOP/s\toperation\tmatrix\tlayer\n");
     for (size_t i = 0; i < program->plan.launch_count; i++) {
         const stepc_launch *launch = &program->plan.launches[i];
-        const stepc_node *origin = program->origins.at[i];
+        const stepc_node *origin = program->origins.at[i].node;
         stepc_shape matrix = {2,
                               {stepc_dim_product(launch->segments, launch->rows), launch->columns}};
         double seconds = profile->fastest[i];

@@ -8,23 +8,28 @@
 #include "backend/cpu/emit.h"
 #include "backend/cpu/inline.h"
 #include "backend/cpu/lower.h"
+#include "backend/cpu/storage.h"
 
 static bool has_failed(const stepc_program *p)
 {
     return p->bodies.failed || p->origins.failed || p->launches.failed || p->buffers.failed ||
-           p->arguments.failed || p->sizes.failed || p->outputs.failed || p->problems.failed;
+           p->arguments.failed || p->sizes.failed || p->outputs.failed || p->problems.failed ||
+           p->fused.failed || p->buffer_origins.failed;
 }
 
-static stepc_dim bytes_of(stepc_dim elements, stepc_dtype dtype)
+static stepc_dim bytes_of(stepc_dim elements, const stepc_term *term)
 {
-    return stepc_dim_product(elements, stepc_fixed((int64_t)stepc_dtype_size(dtype)));
+    size_t size = term->storage == STEPC_STORED_F32 ? stepc_dtype_size(term->dtype) : 2;
+    return stepc_dim_product(elements, stepc_fixed((int64_t)size));
 }
 
 /* The launch being built is the first to use it. */
-static size_t new_buffer(stepc_program *p, stepc_buffer_kind kind, size_t index, stepc_dim bytes)
+static size_t new_buffer(stepc_program *p, stepc_buffer_kind kind, const stepc_term *term,
+                         stepc_dim bytes)
 {
+    STEPC_APPEND(&p->buffer_origins, (stepc_buffer_origin){term->node, term->storage});
     STEPC_APPEND(&p->buffers,
-                 (stepc_buffer){kind, index, bytes, .first_launch = p->launches.count});
+                 (stepc_buffer){kind, term->index, bytes, .first_launch = p->launches.count});
     return p->buffers.count - 1;
 }
 
@@ -42,10 +47,10 @@ static void add_term_argument(stepc_program *p, stepc_term *term, stepc_dim offs
         stepc_buffer_kind kind = term->kind == STEPC_TERM_INPUT      ? STEPC_BUFFER_INPUT
                                  : term->kind == STEPC_TERM_VARIABLE ? STEPC_BUFFER_VARIABLE
                                                                      : STEPC_BUFFER_TENSOR;
-        term->buffer = new_buffer(p, kind, term->index, bytes_of(term->count, term->dtype));
+        term->buffer = new_buffer(p, kind, term, bytes_of(term->count, term));
         term->has_buffer = true;
     }
-    add_argument(p, term->buffer, bytes_of(offset, term->dtype));
+    add_argument(p, term->buffer, bytes_of(offset, term));
 }
 
 static void add_emitted_buffer(void *context, stepc_emitted_buffer buffer)
@@ -56,8 +61,8 @@ static void add_emitted_buffer(void *context, stepc_emitted_buffer buffer)
         return;
     }
     int64_t rows = term->reduction == STEPC_REDUCE_MOMENTS ? STEPC_MOMENTS_ROWS : 1;
-    stepc_dim bytes = bytes_of(stepc_dim_product(term->columns, stepc_fixed(rows)), STEPC_F32);
-    term->partials = new_buffer(context, STEPC_BUFFER_PARTIALS, 0, bytes);
+    stepc_dim bytes = bytes_of(stepc_dim_product(term->columns, stepc_fixed(rows)), term);
+    term->partials = new_buffer(context, STEPC_BUFFER_PARTIALS, term, bytes);
     add_argument(context, term->partials, stepc_fixed(0));
 }
 
@@ -95,35 +100,57 @@ static void add_kernel(stepc_program *p, const stepc_group *group, stepc_launch 
         return;
     *problem = *kernel->problem;
     problem->fixed.has_epilogue = group->member_count > 0;
-    problem->fixed.discards_output = !kernel->is_stored;
+    stepc_term *output = kernel->is_stored ? kernel : kernel->target;
+    problem->fixed.discards_output = !output;
+    for (int i = 0; i < kernel->operand_count; i++)
+        problem->fixed.storage[i] = kernel->operands[i].term->storage;
     launch->kind = STEPC_LAUNCH_KERNEL;
     launch->problem = problem;
 
     /* The scratch also stands in for the arguments that this kernel lacks. */
-    size_t scratch = new_buffer(p, STEPC_BUFFER_SCRATCH, 0, stepc_fixed(0));
+    size_t scratch = new_buffer(p, STEPC_BUFFER_SCRATCH, kernel, stepc_fixed(0));
     for (int i = 0; i < STEPC_KERNEL_ARGUMENTS; i++) {
         if (i < kernel->operand_count)
             add_term_argument(p, kernel->operands[i].term, kernel->operands[i].offset);
-        else if (i == 2 && kernel->is_stored)
-            add_term_argument(p, kernel, stepc_fixed(0));
+        else if (i == 2 && output)
+            add_term_argument(p, output, stepc_fixed(0));
         else
             add_argument(p, scratch, stepc_fixed(0));
     }
 }
 
-static void add_check(stepc_program *p, const stepc_term *check, stepc_launch *launch)
+static void add_check_or_call(stepc_program *p, const stepc_term *term, stepc_launch *launch)
 {
-    launch->kind = STEPC_LAUNCH_CHECK;
-    launch->check = check->index;
-    for (int i = 0; i < check->operand_count; i++)
-        add_term_argument(p, check->operands[i].term, check->operands[i].offset);
+    launch->kind = term->kind == STEPC_TERM_CALL ? STEPC_LAUNCH_CALL : STEPC_LAUNCH_CHECK;
+    launch->number = term->index;
+    for (int i = 0; i < term->operand_count; i++)
+        add_term_argument(p, term->operands[i].term, term->operands[i].offset);
+    for (stepc_term *result = term->next; result && result->kind == STEPC_TERM_RESULT;
+         result = result->next)
+        add_term_argument(p, result, stepc_fixed(0));
 }
 
-static void finish_launch(stepc_program *p, stepc_launch launch, const stepc_term *origin)
+/* Lists the nodes of a root and of all that is inlined into it, each once for the launch. */
+static void note_fused(stepc_program *p, const stepc_term *term, size_t first)
+{
+    for (size_t i = first; i < p->fused.count; i++)
+        if (p->fused.at[i] == term->node && stepc_is_inlined(term) && term->op == term->node->op)
+            return;
+    for (int i = 0; i < term->operand_count; i++)
+        if (stepc_is_inlined(term->operands[i].term))
+            note_fused(p, term->operands[i].term, first);
+    for (size_t i = first; i < p->fused.count; i++)
+        if (p->fused.at[i] == term->node)
+            return;
+    STEPC_APPEND(&p->fused, term->node);
+}
+
+static void finish_launch(stepc_program *p, stepc_launch launch, const stepc_term *origin,
+                          size_t first_fused)
 {
     launch.argument_count = p->arguments.count - launch.first_argument;
     STEPC_APPEND(&p->launches, launch);
-    STEPC_APPEND(&p->origins, origin->node);
+    STEPC_APPEND(&p->origins, (stepc_launch_origin){origin->node, first_fused, p->fused.count});
 }
 
 static void add_merge(stepc_program *p, stepc_term *reduction)
@@ -133,7 +160,8 @@ static void add_merge(stepc_program *p, stepc_term *reduction)
                            .reduction = reduction->reduction};
     add_argument(p, reduction->partials, stepc_fixed(0));
     add_term_argument(p, reduction, stepc_fixed(0));
-    finish_launch(p, launch, reduction);
+    STEPC_APPEND(&p->fused, reduction->node);
+    finish_launch(p, launch, reduction, p->fused.count - 1);
 }
 
 static void add_group(stepc_program *p, const stepc_group *group, int lanes)
@@ -153,10 +181,15 @@ static void add_group(stepc_program *p, const stepc_group *group, int lanes)
     if (group->anchor && group->anchor->kind == STEPC_TERM_KERNEL)
         add_kernel(p, group, &launch);
     else if (group->anchor)
-        add_check(p, group->anchor, &launch);
+        add_check_or_call(p, group->anchor, &launch);
     if (launch.has_function)
         launch.function = add_function(p, group, lanes);
-    finish_launch(p, launch, group->anchor ? group->anchor : group->first_member);
+    size_t first_fused = p->fused.count;
+    if (group->anchor)
+        note_fused(p, group->anchor, first_fused);
+    for (const stepc_term *member = group->first_member; member; member = member->next_in_group)
+        note_fused(p, member, first_fused);
+    finish_launch(p, launch, group->anchor ? group->anchor : group->first_member, first_fused);
 
     for (stepc_term *member = group->first_member; member; member = member->next_in_group)
         if (member->kind == STEPC_TERM_COLUMN_REDUCTION)
@@ -193,7 +226,10 @@ bool stepc_build_program(const stepc_job *job, const stepc_target *target, stepc
     bool built = stepc_lower(job, &region, &terms);
     if (built) {
         stepc_choose_roots(&terms, target->fuses);
+        stepc_storage narrow =
+            job->precision == STEPC_PRECISION_F16 ? STEPC_STORED_F16 : STEPC_STORED_BF16;
         built = stepc_fuse(&terms, target->fuses, &groups) &&
+                (job->precision == STEPC_PRECISION_F32 || stepc_choose_storage(&terms, narrow)) &&
                 plan_groups(program, &terms, groups, target->kernels->lanes);
     }
     stepc_region_free(&region);
@@ -206,6 +242,8 @@ void stepc_program_free(stepc_program *program)
         stepc_text_free(&program->bodies.at[i]);
     free(program->bodies.at);
     free(program->origins.at);
+    free(program->fused.at);
+    free(program->buffer_origins.at);
     free(program->launches.at);
     free(program->buffers.at);
     free(program->arguments.at);

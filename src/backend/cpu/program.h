@@ -9,9 +9,21 @@
 #include "base/text.h"
 
 typedef struct {
-    stepc_plan plan;                        /* Points into the lists below. */
-    STEPC_LIST(stepc_text) bodies;          /* Of the generated functions, all different. */
-    STEPC_LIST(const stepc_node *) origins; /* For each launch, a node that it computes. */
+    const stepc_node *node;        /* The one that names the launch. */
+    size_t first_fused, end_fused; /* All that it computes, as a range of `fused`. */
+} stepc_launch_origin;
+
+typedef struct {
+    const stepc_node *node;
+    stepc_storage storage;
+} stepc_buffer_origin;
+
+typedef struct {
+    stepc_plan plan;                         /* Points into the lists below. */
+    STEPC_LIST(stepc_text) bodies;           /* Of the generated functions, all different. */
+    STEPC_LIST(stepc_launch_origin) origins; /* For each launch. */
+    STEPC_LIST(const stepc_node *) fused;
+    STEPC_LIST(stepc_buffer_origin) buffer_origins; /* For each buffer. */
 
     STEPC_LIST(stepc_launch) launches;
     STEPC_LIST(stepc_buffer) buffers;

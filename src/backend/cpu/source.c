@@ -1,7 +1,7 @@
 /* Assembles the C file that holds a program's generated functions. */
 #include "backend/cpu/program.h"
 
-/* runtime/tile.h and the headers in prelude/, embedded by the build. */
+/* runtime/tile.h, runtime/narrow.h and the headers in prelude/, embedded by the build. */
 static const char PRELUDE[] = {
 #include "prelude.inc"
     0};
@@ -9,7 +9,7 @@ static const char PRELUDE[] = {
 void stepc_write_source(const stepc_program *program, const stepc_target *target, size_t begin,
                         size_t end, stepc_text *source)
 {
-    stepc_text_add(source, "#define LANES %d\n", target->kernels->lanes);
+    stepc_text_add(source, "#define LANES %d\n#define STEPC_LANES LANES\n", target->kernels->lanes);
     stepc_text_add(source,
                    "enum { SHIFT_ROW = %d, SUM_ROW = %d, SQUARES_ROW = %d, COUNT_ROW = %d, "
                    "MOMENTS_ROWS = %d };\n",

@@ -9,6 +9,13 @@ const char *stepc_element_type(stepc_dtype dtype)
     return names[dtype];
 }
 
+const char *stepc_stored_type(const stepc_term *term)
+{
+    if (term->storage == STEPC_STORED_F32)
+        return stepc_element_type(term->dtype);
+    return term->storage == STEPC_STORED_F16 ? "f16" : "bf16";
+}
+
 int stepc_frame_size(stepc_frame *frame, stepc_dim size)
 {
     int k = frame->size_count++;
@@ -73,7 +80,7 @@ static void open_stream(stepc_frame *frame, stepc_stream *stream)
     }
     if (term->kind != STEPC_TERM_INDEX)
         stepc_text_add(
-            &frame->setup, "    %s *const b%d = buffers[%d];\n", stepc_element_type(term->dtype),
+            &frame->setup, "    %s *const b%d = buffers[%d];\n", stepc_stored_type(term),
             stream->id,
             stepc_frame_buffer(frame, (stepc_emitted_buffer){term, stream->operand.offset, false}));
 

@@ -37,6 +37,9 @@ typedef struct {
 /* The C type of an element: f32, f64, i64 or flag. */
 const char *stepc_element_type(stepc_dtype dtype);
 
+/* The same for the memory of a term, which may also be f16 or bf16. */
+const char *stepc_stored_type(const stepc_term *term);
+
 /* Returns k, for the argument n<k>. */
 int stepc_frame_size(stepc_frame *frame, stepc_dim size);
 

@@ -14,9 +14,10 @@
 
 static const char *const *flags_for(const stepc_kernel_set *kernels)
 {
-    static const char *const avx512[] = {COMMON_FLAGS, "-mavx512f", "-mavx512dq", "-mavx512bw",
-                                         "-mavx512vl", "-mavx2",    "-mfma",      NULL};
-    static const char *const avx2[] = {COMMON_FLAGS, "-mavx2", "-mfma", NULL};
+    static const char *const avx512[] = {COMMON_FLAGS, "-mavx512f",  "-mavx512dq",
+                                         "-mavx512bw", "-mavx512vl", "-mavx2",
+                                         "-mfma",      "-mf16c",     NULL};
+    static const char *const avx2[] = {COMMON_FLAGS, "-mavx2", "-mfma", "-mf16c", NULL};
     static const char *const plain[] = {COMMON_FLAGS, NULL};
     if (strcmp(kernels->name, "avx512") == 0)
         return avx512;

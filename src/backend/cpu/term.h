@@ -21,6 +21,7 @@ typedef enum {
     STEPC_TERM_VARIABLE,
     /* In the arena, filled by the pieces that follow it. */
     STEPC_TERM_JOIN,
+    STEPC_TERM_RESULT, /* In the arena, filled by its operand: a call, which its results follow. */
     /* Generated code. */
     STEPC_TERM_MAP,              /* `op` at each position; a copy if there is none. */
     STEPC_TERM_ROW_REDUCTION,    /* [outer, length] -> [outer] */
@@ -28,9 +29,16 @@ typedef enum {
     STEPC_TERM_PIECE,            /* Copies its operand to `destination`, in the join `target`. */
     STEPC_TERM_ASSIGN,           /* Copies its operand to the variable `target`. */
     /* Run by the runtime. */
-    STEPC_TERM_KERNEL,
+    STEPC_TERM_KERNEL, /* With a `target`, it writes to that variable. */
     STEPC_TERM_CHECK,
+    STEPC_TERM_CALL,
 } stepc_term_kind;
+
+typedef enum {
+    STEPC_MAGNITUDE_TAME,
+    STEPC_MAGNITUDE_WIDE, /* 16 bits might not do for it. */
+    STEPC_MAGNITUDE_HUGE, /* It comes from a constant that float16 cannot hold. */
+} stepc_magnitude;
 
 typedef struct {
     stepc_term *term;
@@ -52,14 +60,14 @@ struct stepc_term {
     stepc_dtype dtype;
     stepc_dim domain, count; /* Positions computed over, and elements of the result. */
     int operand_count;
-    stepc_operand operands[STEPC_MAX_OPERANDS];
+    stepc_operand *operands;
     stepc_reduction reduction;
     stepc_dim length;
     stepc_dim columns; /* The innermost loop of a reduction or of a kernel's result. */
     stepc_open_problem *problem;
     stepc_term *target;
     stepc_operand destination;
-    size_t index; /* Among the inputs, the variables or the checks. */
+    size_t index; /* Among the inputs, the variables, the checks or the calls. */
     bool is_output;
     stepc_term *previous, *next;
 
@@ -78,6 +86,11 @@ struct stepc_term {
     int pass;        /* How many of the group's loops over a row must end before it starts. */
     bool is_stored;
     stepc_group *last_reader, *last_unaligned_reader;
+
+    /* Set by the choice of storage. */
+    stepc_storage storage;
+    stepc_magnitude magnitude;
+    bool follows_input, reaches_kernel, is_kernel_operand, stays_exact;
 
     /* Used while emitting and planning. */
     uint64_t emitted_scope;
@@ -101,6 +114,11 @@ static inline bool stepc_is_immediate(const stepc_term *term)
 static inline bool stepc_is_generated(const stepc_term *term)
 {
     return term->kind >= STEPC_TERM_MAP && term->kind <= STEPC_TERM_ASSIGN;
+}
+
+static inline bool stepc_writes_variable(const stepc_term *term)
+{
+    return term->target && term->target->kind == STEPC_TERM_VARIABLE;
 }
 
 static inline bool stepc_is_reduction(const stepc_term *term)

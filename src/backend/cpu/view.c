@@ -5,9 +5,13 @@ stepc_term *stepc_add_term(stepc_term_builder *b, stepc_term_kind kind, stepc_dt
 {
     stepc_terms *terms = b->terms;
     stepc_term *term = STEPC_NEW(terms->region, stepc_term, 1);
+    stepc_operand *operands =
+        STEPC_NEW(terms->region, stepc_operand,
+                  kind == STEPC_TERM_CALL ? STEPC_MAX_OPERANDS : STEPC_MAX_PLAIN_OPERANDS);
     if (!term)
         term = &b->spare;
     *term = (stepc_term){.kind = kind,
+                         .operands = operands ? operands : b->spare_operands,
                          .node = b->node,
                          .dtype = dtype,
                          .domain = count,
@@ -85,7 +89,7 @@ stepc_view stepc_map_views(stepc_term_builder *b, const stepc_op *op, stepc_dtyp
         if (repeats)
             computed.dims[axis] = stepc_fixed(1);
     }
-    stepc_view narrowed[STEPC_MAX_OPERANDS];
+    stepc_view narrowed[STEPC_MAX_PLAIN_OPERANDS];
     for (int i = 0; i < op->operand_count; i++) {
         narrowed[i] = operands[i];
         narrowed[i].shape = computed;

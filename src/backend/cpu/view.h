@@ -17,6 +17,7 @@ typedef struct {
     stepc_terms *terms;
     const stepc_node *node; /* Being lowered. */
     stepc_term spare;       /* Stands in without memory, which terms->region remembers. */
+    stepc_operand spare_operands[STEPC_MAX_OPERANDS];
 } stepc_term_builder;
 
 /* Never NULL. The result has `count` elements, one for each position. */

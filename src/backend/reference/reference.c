@@ -5,6 +5,7 @@
 
 #include "backend/backend.h"
 #include "backend/elements.h"
+#include "graph/ops/effect.h"
 
 typedef struct {
     stepc_job job;
@@ -13,6 +14,7 @@ typedef struct {
     stepc_array *arrays;            /* By value. */
     const stepc_tensor **variables; /* By value. */
     void **outputs;
+    void **call_memory; /* For the operands and results of each call in turn, in their own types. */
 } interpreter;
 
 static stepc_status compile(const stepc_job *job, void **program, stepc_error *err)
@@ -26,6 +28,8 @@ static stepc_status compile(const stepc_job *job, void **program, stepc_error *e
     self->arrays = STEPC_NEW(&self->region, stepc_array, g->value_count);
     self->variables = STEPC_NEW(&self->region, const stepc_tensor *, g->value_count);
     self->outputs = STEPC_NEW(&self->region, void *, stepc_count_nodes(g, &stepc_op_output));
+    self->call_memory = STEPC_NEW(&self->region, void *,
+                                  job->calls->count *(STEPC_MAX_OPERANDS + STEPC_MAX_RESULTS));
     if (self->region.failed)
         return stepc_fail(err, STEPC_ERR_MEMORY, "out of memory compiling a step");
 
@@ -56,15 +60,28 @@ static stepc_array take_array(const interpreter *self, const stepc_value *value,
     return array;
 }
 
+static int tensor_count(const stepc_node *call)
+{
+    return call->operand_count + call->result_count;
+}
+
+static const stepc_value *tensor_at(const stepc_node *call, int index)
+{
+    return index < call->operand_count ? call->in[index] : &call->out[index - call->operand_count];
+}
+
 static int64_t lay_out(interpreter *self, bool places)
 {
     int64_t used = 0;
     size_t output = 0;
+    void **call_memory = self->call_memory;
     for (const stepc_node *node = self->job.graph->first; node; node = node->next) {
         for (int i = 0; i < node->result_count; i++)
             self->arrays[node->out[i].id] = take_array(self, &node->out[i], &used, places);
         if (node->op == &stepc_op_output)
             self->outputs[output++] = take_array(self, node->in[0], &used, places).data;
+        for (int i = 0; node->op->kind == STEPC_OP_CALL && i < tensor_count(node); i++)
+            *call_memory++ = take_array(self, tensor_at(node, i), &used, places).data;
     }
     return used;
 }
@@ -93,7 +110,7 @@ static void evaluate(const interpreter *self, const stepc_node *node)
     }
     const stepc_array *result = &self->arrays[node->out->id];
     for (int64_t at = 0; at < result->count; at++) {
-        double x[STEPC_MAX_OPERANDS] = {0};
+        double x[STEPC_MAX_PLAIN_OPERANDS] = {0};
         for (int i = 0; i < node->operand_count; i++)
             x[i] = self->arrays[node->in[i]->id].data[at];
         result->data[at] = node->op->scalar(node, x);
@@ -126,20 +143,48 @@ static bool check_holds(const interpreter *self, const stepc_node *node,
     return true;
 }
 
+static void store(const interpreter *self, const stepc_value *value, void *dense)
+{
+    const stepc_array *array = &self->arrays[value->id];
+    for (int64_t i = 0; i < array->count; i++)
+        stepc_store_element(value->dtype, dense, i, array->data[i]);
+}
+
+static bool call(const interpreter *self, size_t number, void *const *memory)
+{
+    const stepc_node *node = self->job.calls->at[number].node;
+    for (int i = 0; i < node->operand_count; i++)
+        store(self, node->in[i], memory[i]);
+    if (!stepc_invoke(self->job.calls, number, self->batch, memory))
+        return false;
+    for (int i = 0; i < node->result_count; i++)
+        load(self, &node->out[i], memory[node->operand_count + i]);
+    return true;
+}
+
+static void assign(const interpreter *self, stepc_assignment assignment)
+{
+    const stepc_tensor *variable = self->variables[assignment.variable->id];
+    const stepc_array *array = &self->arrays[assignment.value->id];
+    const stepc_array *rows = assignment.rows ? &self->arrays[assignment.rows->id] : NULL;
+    int64_t width = array->count / (rows ? rows->count : 1);
+    for (int64_t i = 0; i < array->count; i++) {
+        double row = rows ? rows->data[i / width] : 0;
+        if (row >= 0 && row * (double)width < (double)variable->count)
+            stepc_store_element(variable->dtype, variable->data,
+                                stepc_element_offset(variable, (int64_t)row * width + i % width),
+                                array->data[i]);
+    }
+}
+
 static void commit(const interpreter *self)
 {
     size_t output = 0;
     for (const stepc_node *node = self->job.graph->first; node; node = node->next) {
-        if (node->op != &stepc_op_output && node->op != &stepc_op_assign)
-            continue;
-        const stepc_value *value = node->in[node->operand_count - 1];
-        const stepc_array *array = &self->arrays[value->id];
-        const stepc_tensor *variable =
-            node->op == &stepc_op_assign ? self->variables[node->in[0]->id] : NULL;
-        void *data = variable ? variable->data : self->outputs[output++];
-        for (int64_t i = 0; i < array->count; i++)
-            stepc_store_element(value->dtype, data,
-                                variable ? stepc_element_offset(variable, i) : i, array->data[i]);
+        if (node->op == &stepc_op_output)
+            store(self, node->in[0], self->outputs[output++]);
+        else if (stepc_is_assignment(node))
+            assign(self, stepc_assignment_of(node));
     }
 }
 
@@ -147,14 +192,20 @@ static bool run(void *program, const void *const *inputs, stepc_failed_check *fa
 {
     const interpreter *self = program;
     *failure = (stepc_failed_check){0};
+    size_t calls = 0;
+    void *const *call_memory = self->call_memory;
     for (const stepc_node *node = self->job.graph->first; node; node = node->next) {
-        if (node->op == &stepc_op_input)
+        if (node->op == &stepc_op_input) {
             load(self, node->out, *inputs++);
-        else if (node->op == &stepc_op_variable)
+        } else if (node->op == &stepc_op_variable) {
             load(self, node->out, NULL);
-        else if (node->op->kind != STEPC_OP_EFFECT)
+        } else if (node->op->kind == STEPC_OP_CALL) {
+            failure->is_call = !call(self, calls++, call_memory);
+            call_memory += tensor_count(node);
+        } else if (node->op->kind != STEPC_OP_EFFECT) {
             evaluate(self, node);
-        else if (node->op == &stepc_op_check && !check_holds(self, node, failure))
+        }
+        if (failure->is_call || (node->op == &stepc_op_check && !check_holds(self, node, failure)))
             return false;
     }
     commit(self);

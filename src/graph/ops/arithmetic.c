@@ -81,7 +81,7 @@ STEPC_GRADIENT_RULE(pow_gradient)
 }
 
 const stepc_op stepc_op_pow = {STEPC_ELEMENTWISE(pow, 2), .code = "pow_#($0, $1)",
-                               .extra_cost = 300};
+                               .extra_cost = 300, .range = STEPC_RANGE_WIDE};
 
 stepc_value *stepc_pow(stepc_graph *g, stepc_value *base, stepc_value *exponent)
 {

@@ -173,7 +173,7 @@ stepc_value *stepc_conv2d(stepc_graph *g, stepc_value *x, stepc_value *weight,
             stepc_describe_shape(&weight->shape).text, stepc_describe_shape(&x->shape).text,
             options.groups);
     stepc_attributes attr = {.window = window_of(weight, options)};
-    if (!stepc_slide(g, "conv2d", x, &attr.window, false, &attr.shape))
+    if (!stepc_slide(g, "conv2d", x, &attr.window, options.extra_padding, false, &attr.shape))
         return NULL;
     attr.shape.dims[1] = weight->shape.dims[0];
     return stepc_apply(g, &stepc_op_conv, STEPC_OPERANDS(x, weight), &attr);
@@ -188,6 +188,8 @@ stepc_value *stepc_conv_transpose2d(stepc_graph *g, stepc_value *x, stepc_value 
     if (!x || !weight)
         return NULL;
     options.groups = options.groups ? options.groups : 1;
+    if (options.extra_padding[0] || options.extra_padding[1])
+        return stepc_graph_fail(g, STEPC_ERR_INPUT, "conv_transpose2d takes no extra padding");
     stepc_shape y = x->shape;
     y.dims[1] = stepc_dim_product(weight->shape.dims[1], stepc_fixed(options.groups));
     if (!weight_fits(&y, &weight->shape, options.groups) ||

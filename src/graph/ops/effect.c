@@ -1,5 +1,9 @@
 /* What a step does to the world: outputs, checks and assignments. Back ends give them meaning. */
+#include "graph/ops/effect.h"
+
+#include "graph/ops/rows.h"
 #include "graph/ops/rules.h"
+#include "stepc/step.h"
 
 #define EFFECT(op_name, operands)                                            \
     .name = (op_name), .kind = STEPC_OP_EFFECT, .operand_count = (operands), \
@@ -21,28 +25,40 @@ void stepc_output(stepc_graph *graph, const char *name, stepc_value *value)
 /* Operands: the variable and its next value. attr.text is the variable's name. */
 const stepc_op stepc_op_assign = {EFFECT("assign", 2)};
 
-void stepc_assign(stepc_graph *graph, stepc_value *variable, stepc_value *value)
+/* The same with the rows as a third operand, and a value for those alone. */
+const stepc_op stepc_op_assign_rows = {EFFECT("assign_rows", 3)};
+
+void stepc_assign_rows(stepc_graph *graph, stepc_value *variable, stepc_value *rows,
+                       stepc_value *values)
 {
-    if (!stepc_accepts(graph, variable) || !stepc_accepts(graph, value))
+    stepc_shape shape = stepc_shape_of(variable);
+    if (!stepc_accepts(graph, variable) || !stepc_accepts(graph, values) ||
+        (rows && !stepc_accepts_rows(graph, variable, rows, &shape)))
         return;
     const char *name = variable->node->attr.text;
-    if (stepc_is_untyped(value))
-        value = stepc_broadcast(graph, stepc_cast(graph, value, variable->dtype), variable->shape);
-    if (!value)
+    if (stepc_is_untyped(values))
+        values = stepc_broadcast(graph, stepc_cast(graph, values, variable->dtype), shape);
+    if (!values)
         return;
     if (variable->node->op != &stepc_op_variable)
         stepc_graph_fail(graph, STEPC_ERR_INPUT,
                          "only a variable can be assigned, not the result of %s",
                          variable->node->op->name);
-    else if (stepc_find_node(graph, &stepc_op_assign, name))
+    else if (stepc_find_node(graph, &stepc_op_assign, name) ||
+             stepc_find_node(graph, &stepc_op_assign_rows, name))
         stepc_graph_fail(graph, STEPC_ERR_INPUT, "variable '%s' is assigned twice", name);
-    else if (variable->dtype != value->dtype || !stepc_shape_equal(&variable->shape, &value->shape))
-        stepc_graph_fail(graph, STEPC_ERR_SHAPE, "variable '%s' is %s %s but is assigned %s %s",
-                         name, stepc_dtype_name(variable->dtype),
-                         stepc_describe_shape(&variable->shape).text,
-                         stepc_dtype_name(value->dtype), stepc_describe_shape(&value->shape).text);
-    stepc_add_node(graph, &stepc_op_assign, STEPC_OPERANDS(variable, value),
-                   &(stepc_attributes){.text = name});
+    else if (variable->dtype != values->dtype || !stepc_shape_equal(&shape, &values->shape))
+        stepc_graph_fail(graph, STEPC_ERR_SHAPE, "variable '%s' is %s %s%s but is assigned %s %s",
+                         name, stepc_dtype_name(variable->dtype), stepc_describe_shape(&shape).text,
+                         rows ? " in these rows" : "", stepc_dtype_name(values->dtype),
+                         stepc_describe_shape(&values->shape).text);
+    stepc_add_node(graph, rows ? &stepc_op_assign_rows : &stepc_op_assign,
+                   STEPC_OPERANDS(variable, values, rows), &(stepc_attributes){.text = name});
+}
+
+void stepc_assign(stepc_graph *graph, stepc_value *variable, stepc_value *value)
+{
+    stepc_assign_rows(graph, variable, NULL, value);
 }
 
 /* Operands: what must hold, and what to show. attr.text is the message, attr.integer the status. */

@@ -128,7 +128,8 @@ static stepc_value *pool(stepc_graph *g, const char *name, const stepc_op *op, s
         if (attr.window.dilation[i] != 1 && op != &stepc_op_max_pool)
             return stepc_graph_fail(g, STEPC_ERR_INPUT, "%s takes no dilation", name);
     }
-    if (!x || !stepc_slide(g, name, x, &attr.window, options.ceil_mode, &attr.shape))
+    if (!x ||
+        !stepc_slide(g, name, x, &attr.window, (int64_t[]){0, 0}, options.ceil_mode, &attr.shape))
         return NULL;
     for (int i = 0; i < 2; i++)
         if (options.padding[i] > options.window[i] / 2)

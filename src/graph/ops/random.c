@@ -1,5 +1,7 @@
 /* Random draws as pure functions of (key, counter, counter), so that they can be recomputed and
  * are the same on every device. Keys have 53 bits, which the reference holds exactly. */
+#include <math.h>
+
 #include "base/threefry.h"
 #include "graph/ops/rules.h"
 #include "graph/ops/source.h"
@@ -31,7 +33,7 @@ const stepc_op stepc_op_random_uniform = {RANDOM(random_uniform), .infer = infer
 static stepc_value *next_stream_key(stepc_graph *g)
 {
     stepc_value *seed = stepc_global_counter(g, STEPC_SEED_VARIABLE);
-    stepc_value *passes = stepc_global_counter(g, "stepc.random.passes");
+    stepc_value *passes = stepc_global_counter(g, STEPC_PASSES_VARIABLE);
     if (g->random_streams == 0)
         stepc_assign(g, passes, stepc_add(g, passes, stepc_constant(g, 1)));
     stepc_value *stream = stepc_typed_constant(g, STEPC_I64, (double)g->random_streams++);
@@ -61,4 +63,13 @@ stepc_value *stepc_uniform(stepc_graph *g, stepc_shape shape)
     stepc_value *position = count_along(g, shape, ~sample_axes);
     return stepc_apply_broadcast(g, &stepc_op_random_uniform,
                                  STEPC_OPERANDS(key, sample, position));
+}
+
+/* Box and Muller's transform. */
+stepc_value *stepc_normal(stepc_graph *g, stepc_shape shape)
+{
+    stepc_value *logarithm = stepc_log1p(g, stepc_neg(g, stepc_uniform(g, shape)));
+    stepc_value *radius = stepc_sqrt(g, stepc_scale(g, logarithm, -2));
+    stepc_value *angle = stepc_scale(g, stepc_uniform(g, shape), 2 * M_PI);
+    return stepc_mul(g, radius, stepc_cos(g, angle));
 }

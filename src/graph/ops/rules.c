@@ -78,7 +78,7 @@ stepc_value *stepc_unary(stepc_graph *g, const stepc_op *op, stepc_operand_kind 
 stepc_value *stepc_binary(stepc_graph *g, const stepc_op *op, stepc_operand_kind kind,
                           stepc_value *a, stepc_value *b)
 {
-    stepc_value *operands[STEPC_MAX_OPERANDS] = {a, b};
+    stepc_value *operands[STEPC_MAX_PLAIN_OPERANDS] = {a, b};
     if (!stepc_promote(g, op->name, kind, operands, 2))
         return NULL;
     return stepc_apply_broadcast(g, op, operands);

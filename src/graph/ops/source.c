@@ -2,7 +2,9 @@
 #include "graph/ops/source.h"
 
 #include <math.h>
+#include <stdlib.h>
 
+#include "base/text.h"
 #include "graph/ops/rules.h"
 
 #define SOURCE(op_name)                                                               \
@@ -99,6 +101,20 @@ stepc_value *stepc_global_counter(stepc_graph *g, const char *name)
         return NULL;
     return declare(
         g, &(stepc_attributes){.text = name, .integer = STEPC_ROLE_PROGRESS, .dtype = STEPC_I64});
+}
+
+stepc_value *stepc_companion_variable(stepc_graph *g, const char *prefix,
+                                      const stepc_node *variable, stepc_dtype dtype,
+                                      stepc_shape shape)
+{
+    if (!stepc_graph_ok(g))
+        return NULL;
+    char *name = stepc_format("%s%s", prefix, variable->attr.text);
+    stepc_attributes attr = {
+        .text = name, .integer = STEPC_ROLE_PROGRESS, .dtype = dtype, .shape = shape};
+    stepc_value *companion = name ? declare(g, &attr) : stepc_out_of_memory(g);
+    free(name);
+    return companion;
 }
 
 /* attr.number is the value, and attr.integer is 1 while the type is open. */

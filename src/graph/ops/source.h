@@ -2,10 +2,18 @@
 #ifndef STEPC_GRAPH_OPS_SOURCE_H
 #define STEPC_GRAPH_OPS_SOURCE_H
 
-#include "stepc/graph.h"
+#include "graph/node.h"
 
 /* Starts as the state's seed. */
 #define STEPC_SEED_VARIABLE "stepc.random.seed"
+
+/* Counts the runs that drew random numbers. */
+#define STEPC_PASSES_VARIABLE "stepc.random.passes"
+
+/* Zeros of role PROGRESS, named as `variable` is, behind `prefix`. That may be of any graph. */
+stepc_value *stepc_companion_variable(stepc_graph *g, const char *prefix,
+                                      const stepc_node *variable, stepc_dtype dtype,
+                                      stepc_shape shape);
 
 /* An int64 scalar of role PROGRESS whose name ignores the current scope. */
 stepc_value *stepc_global_counter(stepc_graph *g, const char *name);

@@ -53,15 +53,16 @@ bool stepc_slide_back(stepc_graph *g, const char *name, const stepc_window *wind
 }
 
 bool stepc_slide(stepc_graph *g, const char *name, const stepc_value *x, const stepc_window *window,
-                 bool ceil_mode, stepc_shape *result)
+                 const int64_t *extra_padding, bool ceil_mode, stepc_shape *result)
 {
     *result = x->shape;
     for (int i = 0; i < 2; i++) {
         int64_t stride = window->stride[i];
         int64_t padding = window->padding[i];
-        if (!accepts_window(g, name, window, i))
+        if (!accepts_window(g, name, window, i) ||
+            !accepts_setting(g, name, "extra padding", extra_padding[i], 0))
             return false;
-        int64_t input = x->shape.dims[2 + i].coefficient;
+        int64_t input = x->shape.dims[2 + i].coefficient + extra_padding[i];
         int64_t span = (window->taps[i] - 1) * window->dilation[i] + 1;
         int64_t room = input + 2 * padding - span + (ceil_mode ? stride - 1 : 0);
         if (room < 0) {

@@ -9,7 +9,7 @@ stepc_value *stepc_as_images(stepc_graph *g, const char *name, stepc_value *x);
 
 /* Checks the window against x, and gives the shape of the result with x's channels. */
 bool stepc_slide(stepc_graph *g, const char *name, const stepc_value *x, const stepc_window *window,
-                 bool ceil_mode, stepc_shape *result);
+                 const int64_t *extra_padding, bool ceil_mode, stepc_shape *result);
 
 /* Grows the height and width of `images` to those that the window would slide over to give them,
  * and by `extra`. */

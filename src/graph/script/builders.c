@@ -23,7 +23,7 @@
 /* Stride, padding, dilation, groups. */
 static stepc_conv_options conv_options(const stepc_script_argument *a)
 {
-    return (stepc_conv_options){PAIR(a[0]), PAIR(a[1]), PAIR(a[2]), a[3].integer};
+    return (stepc_conv_options){PAIR(a[0]), PAIR(a[1]), PAIR(a[2]), a[3].integer, {0, 0}};
 }
 
 /* Window, stride, padding, ceil_mode, and then the dilation or exclude_padding. */
@@ -44,6 +44,7 @@ BUILDER(constant, stepc_constant(g, a[0].number))
 BUILDER(size, stepc_size(g, a[0].dim))
 BUILDER(iota, stepc_iota(g, a[0].dim))
 BUILDER(uniform, stepc_uniform(g, a[0].shape))
+BUILDER(normal, stepc_normal(g, a[0].shape))
 BUILDER(where, stepc_where(g, a[0].value, a[1].value, a[2].value))
 BUILDER(cast, stepc_cast(g, a[0].value, a[1].dtype))
 BUILDER(reshape, stepc_reshape(g, a[0].value, a[1].shape))
@@ -83,7 +84,7 @@ EFFECT(pop_scope, stepc_pop_scope(g))
 
 static const stepc_named_builder BUILDERS[] = {
     GENERAL(input, "stD"), GENERAL(variable, "srtD"), GENERAL(constant, "n"), GENERAL(size, "d"),
-    GENERAL(iota, "d"), GENERAL(uniform, "D"),
+    GENERAL(iota, "d"), GENERAL(uniform, "D"), GENERAL(normal, "D"),
 
     BINARY(add), BINARY(sub), BINARY(mul), BINARY(div), BINARY(pow), BINARY(maximum),
     BINARY(minimum), BINARY(less), BINARY(less_equal), BINARY(equal), BINARY(logical_and),

@@ -12,7 +12,7 @@ enum {
 typedef struct {
     const stepc_index_problem *shape;
     const stepc_kernel_call *call;
-    /* A gather cuts its lines, [outer * picks], and a scatter [outer] and its columns. */
+    /* A gather or put cuts its lines, [outer * picks], and a scatter [outer] and its columns. */
     int64_t lines, task_lines, blocks;
 } plan;
 
@@ -105,9 +105,58 @@ static void scatter_task(void *context, int64_t task, int thread)
         scatter_block(p, outer, column, stepc_lesser(column + WIDEST_BLOCK, p->shape->inner));
 }
 
+/* Its operands are dense, and its positions distinct and one for each pick. */
+static void put_task(void *context, int64_t task, int thread)
+{
+    (void)thread;
+    const plan *p = context;
+    const stepc_index_problem *shape = p->shape;
+    const int64_t *positions = p->call->operands[1];
+    int64_t bytes = shape->inner * shape->element_bytes;
+    int64_t end = stepc_lesser((task + 1) * p->task_lines, p->lines);
+    for (int64_t line = task * p->task_lines; line < end; line++) {
+        int64_t row = positions[line % shape->picks];
+        if (row >= 0 && row < shape->rows)
+            memcpy((char *)p->call->output + (line / shape->picks * shape->rows + row) * bytes,
+                   (const char *)p->call->operands[0] + line * bytes, (size_t)bytes);
+    }
+}
+
+/* A hash table is then at most half full. */
+static int slot_bits(int64_t picks)
+{
+    int bits = 1;
+    while (INT64_C(1) << bits < 2 * picks)
+        bits++;
+    return bits;
+}
+
+static void find_first(const stepc_index_problem *shape, const stepc_kernel_call *call)
+{
+    static const uint64_t golden_ratio = 0x9E3779B97F4A7C15;
+    const int64_t *positions = call->operands[0];
+    int64_t *firsts = (void *)call->output, *slots = call->shared_scratch;
+    int64_t step = shape->position_strides[1];
+    int bits = slot_bits(shape->picks);
+    memset(slots, -1, sizeof *slots << bits);
+    for (int64_t pick = 0; pick < shape->picks; pick++) {
+        int64_t position = positions[pick * step];
+        uint64_t slot = (uint64_t)position * golden_ratio >> (64 - bits);
+        while (slots[slot] >= 0 && positions[slots[slot] * step] != position)
+            slot = (slot + 1) & ((UINT64_C(1) << bits) - 1);
+        if (slots[slot] < 0)
+            slots[slot] = pick;
+        firsts[pick] = slots[slot];
+    }
+}
+
 stepc_kernel_needs stepc_indexing_needs(const stepc_problem *problem, const stepc_caches *caches)
 {
     (void)caches;
+    if (problem->kind == STEPC_KERNEL_FIND_FIRST)
+        return (stepc_kernel_needs){.shared_bytes = (int64_t)sizeof(int64_t)
+                                                    << slot_bits(problem->index.picks),
+                                    .tasks = 1};
     plan p = plan_for(problem, NULL);
     return (stepc_kernel_needs){.tasks = task_count(&p)};
 }
@@ -117,6 +166,11 @@ void stepc_indexing_run(const stepc_problem *problem, const stepc_caches *caches
 {
     (void)caches;
     plan p = plan_for(problem, call);
-    stepc_pool_run(call->pool, task_count(&p),
-                   problem->kind == STEPC_KERNEL_GATHER ? gather_task : scatter_task, &p);
+    if (problem->kind == STEPC_KERNEL_FIND_FIRST)
+        find_first(&problem->index, call);
+    else if (problem->kind == STEPC_KERNEL_PUT)
+        stepc_pool_run(call->pool, task_count(&p), put_task, &p);
+    else
+        stepc_pool_run(call->pool, task_count(&p),
+                       problem->kind == STEPC_KERNEL_GATHER ? gather_task : scatter_task, &p);
 }

@@ -1,0 +1,198 @@
+#include "step/stage.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+#include "backend/elements.h"
+#include "runtime/pool.h"
+#include "step/pipeline.h"
+
+static const stepc_backend *const BACKENDS[] = {&stepc_backend_cpu, &stepc_backend_reference};
+
+static stepc_node_list list_nodes(stepc_graph *g, const stepc_op *op)
+{
+    stepc_node_list list = {STEPC_NEW(&g->region, const stepc_node *, stepc_count_nodes(g, op)), 0};
+    for (const stepc_node *node = g->first; list.nodes && node; node = node->next)
+        if (node->op == op)
+            list.nodes[list.count++] = node;
+    return list;
+}
+
+static stepc_status index_graph(stepc_stage *stage, const stepc_state *state, stepc_error *err)
+{
+    stepc_graph *g = stage->graph;
+    stage->inputs = list_nodes(g, &stepc_op_input);
+    stage->outputs = list_nodes(g, &stepc_op_output);
+    stage->checks = list_nodes(g, &stepc_op_check);
+    stage->variables = list_nodes(g, &stepc_op_variable);
+    stage->calls = stepc_list_calls(g);
+    stage->tensors = STEPC_NEW(&g->region, const stepc_tensor *, stage->variables.count);
+    stage->compiled_layouts = STEPC_NEW(&g->region, stepc_tensor, stage->variables.count);
+    if (g->region.failed)
+        return stepc_fail(err, STEPC_ERR_MEMORY, "out of memory compiling a step");
+    for (size_t i = 0; i < stage->variables.count; i++) {
+        stage->tensors[i] = stepc_state_find(state, stage->variables.nodes[i]->attr.text);
+        stage->compiled_layouts[i] = *stage->tensors[i];
+    }
+    return STEPC_OK;
+}
+
+static stepc_status choose_backend(const char *device, const stepc_backend **backend,
+                                   stepc_error *err)
+{
+    for (size_t i = 0; i < STEPC_COUNT(BACKENDS); i++) {
+        *backend = BACKENDS[i];
+        if (!device || strcmp(device, BACKENDS[i]->name) == 0)
+            return STEPC_OK;
+    }
+    return stepc_fail(err, STEPC_ERR_INPUT, "unknown device '%s'; there are cpu and reference",
+                      device);
+}
+
+stepc_status stepc_stage_compile(stepc_stage *stage, stepc_graph *source, stepc_state *state,
+                                 const stepc_step_options *options, stepc_error *err)
+{
+    stage->source = source;
+    STEPC_TRY(stepc_graph_status(source, err));
+    STEPC_TRY(choose_backend(options->device, &stage->backend, err));
+    stage->graph = stepc_finish_graph(source);
+    STEPC_TRY(stepc_state_declare(state, stage->graph, err));
+    STEPC_TRY(index_graph(stage, state, err));
+    stepc_job job = {.graph = stage->graph,
+                     .variables = stage->tensors,
+                     .threads = options->threads ? options->threads : stepc_default_threads(),
+                     .precision = options->precision,
+                     .calls = &stage->calls,
+                     .workspace = &stage->workspace,
+                     .report = &stage->report};
+    return stage->backend->compile(&job, &stage->program, err);
+}
+
+void stepc_stage_free(stepc_stage *stage)
+{
+    if (stage->program)
+        stage->backend->release(stage->program);
+    stepc_workspace_free(&stage->workspace);
+    stepc_graph_free(stage->graph);
+    stepc_graph_free(stage->source);
+    *stage = (stepc_stage){0};
+}
+
+stepc_status stepc_stage_reserve(stepc_stage *stage, int64_t batch, stepc_error *err)
+{
+    stage->has_results = false;
+    if (batch < 1)
+        return stepc_fail(err, STEPC_ERR_INPUT, "the batch size is %" PRId64 "; the least is 1",
+                          batch);
+    if (batch < stage->graph->minimum_batch)
+        return stepc_fail(err, STEPC_ERR_SHAPE,
+                          "%s (the batch size is %" PRId64 "; the least is %" PRId64 ")",
+                          stage->graph->minimum_batch_reason, batch, stage->graph->minimum_batch);
+    if (batch == stage->reserved_batch)
+        return STEPC_OK;
+    stage->reserved_batch = 0;
+    STEPC_TRY(stage->backend->reserve(stage->program, batch, err));
+    stage->reserved_batch = batch;
+    return STEPC_OK;
+}
+
+void stepc_stage_release_memory(stepc_stage *stage)
+{
+    stage->has_results = false;
+    stage->reserved_batch = 0;
+    stepc_workspace_free(&stage->workspace);
+}
+
+static stepc_status check_arguments(const stepc_stage *stage, const void *const *inputs,
+                                    size_t input_count, stepc_error *err)
+{
+    if (input_count != stage->inputs.count)
+        return stepc_fail(err, STEPC_ERR_INPUT, "the step has %zu inputs but was given %zu",
+                          stage->inputs.count, input_count);
+    for (size_t i = 0; i < input_count; i++) {
+        const char *name = stage->inputs.nodes[i]->attr.text;
+        if (!inputs || !inputs[i])
+            return stepc_fail(err, STEPC_ERR_INPUT, "input '%s' is NULL", name);
+        if ((uintptr_t)inputs[i] - (uintptr_t)stage->workspace.data <
+            (uintptr_t)stage->workspace.bytes)
+            return stepc_fail(err, STEPC_ERR_INPUT,
+                              "input '%s' is an output of this step, which the run would "
+                              "overwrite; copy it first",
+                              name);
+    }
+    return stepc_stage_check_layouts(stage, err);
+}
+
+stepc_status stepc_stage_check_layouts(const stepc_stage *stage, stepc_error *err)
+{
+    for (size_t i = 0; i < stage->variables.count; i++) {
+        const stepc_tensor *tensor = stage->tensors[i];
+        if (memcmp(tensor->strides, stage->compiled_layouts[i].strides, sizeof tensor->strides) !=
+            0)
+            return stepc_fail(err, STEPC_ERR_INPUT,
+                              "variable '%s' was bound with other strides after this step was "
+                              "compiled; compile it again",
+                              tensor->name);
+    }
+    return STEPC_OK;
+}
+
+static stepc_status report_failure(stepc_stage *stage, stepc_failed_check failure, stepc_error *err)
+{
+    if (failure.is_call)
+        return stepc_fail(err, stage->calls.error.status, "%s", stage->calls.error.message);
+    const stepc_node *check = stage->failed_check = stage->checks.nodes[failure.check];
+    stepc_status status = (stepc_status)check->attr.integer;
+    const char *separator = *check->scope ? ": " : "";
+    double shown = isnan(failure.shown) ? NAN : failure.shown; /* Never "-nan". */
+    if (check->in[0]->shape.rank == 0)
+        return stepc_fail(err, status, "%s%s%s: it is %.15g", check->scope, separator,
+                          check->attr.text, shown);
+    return stepc_fail(err, status, "%s%s%s: position %" PRId64 " holds %.15g", check->scope,
+                      separator, check->attr.text, failure.position, shown);
+}
+
+stepc_status stepc_stage_run(stepc_stage *stage, int64_t batch, const void *const *inputs,
+                             size_t input_count, stepc_error *err)
+{
+    stage->has_results = false;
+    stage->failed_check = NULL;
+    STEPC_TRY(check_arguments(stage, inputs, input_count, err));
+    STEPC_TRY(stepc_stage_reserve(stage, batch, err));
+    stepc_failed_check failure;
+    if (!stage->backend->run(stage->program, inputs, &failure))
+        return report_failure(stage, failure, err);
+    stage->has_results = true;
+
+    return STEPC_OK;
+}
+
+/* The output's node, if the last run produced it. */
+static const stepc_node *find_output(const stepc_stage *stage, const char *name, const void **data)
+{
+    *data = NULL;
+    for (size_t i = 0; name && stage->has_results && i < stage->outputs.count; i++) {
+        if (strcmp(stage->outputs.nodes[i]->attr.text, name) == 0) {
+            *data = stage->backend->output(stage->program, i);
+            return stage->outputs.nodes[i];
+        }
+    }
+    return NULL;
+}
+
+const void *stepc_stage_output(const stepc_stage *stage, const char *name)
+{
+    const void *data;
+    find_output(stage, name, &data);
+    return data;
+}
+
+double stepc_stage_scalar(const stepc_stage *stage, const char *name, double otherwise)
+{
+    const void *data;
+    const stepc_node *output = find_output(stage, name, &data);
+    if (!output || output->in[0]->shape.rank != 0)
+        return otherwise;
+    return stepc_load_element(output->in[0]->dtype, data, 0);
+}

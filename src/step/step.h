@@ -1,0 +1,18 @@
+/* The inside of a compiled step. */
+#ifndef STEPC_STEP_STEP_H
+#define STEPC_STEP_STEP_H
+
+#include "step/stage.h"
+
+struct stepc_step {
+    /* The first runs for each batch. When gradients are accumulated, a second makes the update. */
+    stepc_stage stages[2];
+    size_t stage_count;
+    stepc_state *state;
+    stepc_precision precision;
+    int64_t accumulate; /* At least 1. */
+    bool trains;
+    stepc_report report;
+};
+
+#endif
