@@ -11,10 +11,11 @@ enum {
 
 typedef struct {
     int depths[STEPC_MAX_STAGES]; /* Blocks in each stage, 0 for a stage that is left out. */
-    int64_t width;                /* Of the first stage. Each later one doubles it. */
+    int64_t width;                /* ResNet and ConvNeXt: of the first stage; then it doubles. */
     bool bottleneck;              /* ResNet: blocks of three convolutions that widen fourfold. */
     bool small_stem;              /* ResNet: a 3x3 stem that keeps the resolution. */
     bool conv_mlp;                /* ConvNeXt: the MLP's weights are 1x1 convolutions. */
+    bool is_f_series;             /* NFNet: DeepMind's F models, not the normalizer-free ResNet. */
 } stepc_architecture;
 
 /* Each family maps images to the logits, or to the pooled features if there are no classes. */
@@ -22,7 +23,7 @@ typedef stepc_value *stepc_family(stepc_graph *g, stepc_value *images,
                                   const stepc_architecture *architecture,
                                   const stepc_model_options *options);
 
-stepc_family stepc_resnet, stepc_convnext;
+stepc_family stepc_resnet, stepc_convnext, stepc_nfnet;
 
 /* The drop-path rate of a block: 0 for the network's first, options->drop_path for its last. */
 static inline double stepc_block_drop_rate(const stepc_architecture *architecture,

@@ -13,6 +13,8 @@ typedef struct {
 
 #define RESNET(name, features) {name, "conv1", "fc", features}, stepc_resnet
 #define CONVNEXT(name, features) {name, "stem.0", "head.fc", features}, stepc_convnext
+#define NFNET(name, stem, features) {name, stem, "head.fc", features}, stepc_nfnet
+#define NFNET_F(name) NFNET(name, "stem.conv1", 3072)
 
 static const model models[] = {
     {RESNET("resnet8", 64), {.depths = {1, 1, 1}, .width = 16, .small_stem = true}},
@@ -27,6 +29,11 @@ static const model models[] = {
     {CONVNEXT("convnext_base", 1024), {.depths = {3, 3, 27, 3}, .width = 128}},
     {CONVNEXT("convnext_large", 1536), {.depths = {3, 3, 27, 3}, .width = 192}},
     {CONVNEXT("convnext_xlarge", 2048), {.depths = {3, 3, 27, 3}, .width = 256}},
+    {NFNET("nf_resnet50", "stem.conv", 2048), {.depths = {3, 4, 6, 3}}},
+    {NFNET_F("dm_nfnet_f0"), {.depths = {1, 2, 6, 3}, .is_f_series = true}},
+    {NFNET_F("dm_nfnet_f1"), {.depths = {2, 4, 12, 6}, .is_f_series = true}},
+    {NFNET_F("dm_nfnet_f2"), {.depths = {3, 6, 18, 9}, .is_f_series = true}},
+    {NFNET_F("dm_nfnet_f3"), {.depths = {4, 8, 24, 12}, .is_f_series = true}},
 };
 
 size_t stepc_model_count(void)

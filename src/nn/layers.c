@@ -60,14 +60,18 @@ static stepc_init init_or_default(const stepc_init *init, double fan_in)
     return init ? *init : (stepc_init){STEPC_INIT_UNIFORM, 1 / sqrt(fan_in)};
 }
 
-static stepc_value *add_bias(stepc_graph *g, stepc_value *y, int axis, double fan_in,
-                             stepc_weight_options options)
+static stepc_value *declare_bias(stepc_graph *g, int64_t size, double fan_in,
+                                 stepc_weight_options options)
 {
     if (options.no_bias)
-        return y;
-    stepc_value *bias = stepc_parameter(g, "bias", STEPC_SHAPE(weighted_size(g, "bias", y, axis)),
-                                        init_or_default(options.bias_init, fan_in));
-    return stepc_add(g, y, along(g, bias, y, axis));
+        return NULL;
+    return stepc_parameter(g, "bias", STEPC_SHAPE(size),
+                           init_or_default(options.bias_init, fan_in));
+}
+
+static stepc_value *add_bias(stepc_graph *g, stepc_value *y, int axis, stepc_value *bias)
+{
+    return bias ? stepc_add(g, y, along(g, bias, y, axis)) : y;
 }
 
 static stepc_value *linear(stepc_graph *g, stepc_value *x, int64_t features,
@@ -83,7 +87,7 @@ static stepc_value *linear(stepc_graph *g, stepc_value *x, int64_t features,
     stepc_value *y = stepc_matmul(g, rows, stepc_permute(g, weight, STEPC_AXES(1, 0)));
     if (is_vector)
         y = stepc_reshape(g, y, STEPC_SHAPE(features));
-    return add_bias(g, y, -1, (double)inputs, options);
+    return add_bias(g, y, -1, declare_bias(g, features, (double)inputs, options));
 }
 
 stepc_value *stepc_linear(stepc_graph *g, const char *name, stepc_value *x, int64_t features,
@@ -93,8 +97,43 @@ stepc_value *stepc_linear(stepc_graph *g, const char *name, stepc_value *x, int6
     return leave_layer(g, linear(g, x, features, options));
 }
 
+/* Pads so that the output is the input's size over the stride, rounded up. */
+static stepc_conv_options padded_same(stepc_graph *g, stepc_value *x,
+                                      const stepc_convolution_options *options)
+{
+    stepc_conv_options conv = options->conv;
+    for (int i = 0; i < 2; i++) {
+        if (conv.padding[i] != 0 || conv.extra_padding[i] != 0)
+            stepc_graph_fail(g, STEPC_ERR_INPUT,
+                             "convolution: give same_padding or a padding, not both");
+        int64_t size = weighted_size(g, "convolution", x, 2 + i), reach;
+        int64_t stride = conv.stride[i] > 0 ? conv.stride[i] : 1;
+        int64_t dilation = conv.dilation[i] > 0 ? conv.dilation[i] : 1;
+        if (!size || __builtin_mul_overflow(options->kernel[i] - 1, dilation, &reach))
+            continue; /* The convolution refuses it. */
+        int64_t missing = reach - (size - 1) % stride;
+        conv.padding[i] = missing > 0 ? missing / 2 : 0;
+        conv.extra_padding[i] = missing > 0 ? missing % 2 : 0;
+    }
+    return conv;
+}
+
+/* Each filter with mean 0 and norm gamma * gain. */
+static stepc_value *standardised(stepc_graph *g, stepc_value *weight, int64_t filters,
+                                 double fan_in, const stepc_scaled_std_options *options)
+{
+    stepc_value *gain = stepc_parameter(g, "gain", STEPC_SHAPE(filters, 1, 1, 1),
+                                        options->gain_init ? *options->gain_init : ones);
+    stepc_value *scale = stepc_constant(g, value_or(options->gamma, 1) / sqrt(fan_in));
+    stepc_value *spread = stepc_mul(g, gain, scale);
+    double epsilon = value_or(options->epsilon, 1e-6);
+    return stepc_mul(g, stepc_normalize(g, weight, STEPC_AXES(1, 2, 3), epsilon), spread);
+}
+
+/* `scaled` is NULL for plain weights. */
 static stepc_value *convolution(stepc_graph *g, stepc_value *x, int64_t filters,
-                                stepc_convolution_options options)
+                                stepc_convolution_options options,
+                                const stepc_scaled_std_options *scaled)
 {
     int64_t channels = weighted_size(g, "convolution", x, 1);
     if (!channels)
@@ -114,14 +153,30 @@ static stepc_value *convolution(stepc_graph *g, stepc_value *x, int64_t filters,
     double fan_in = (double)depth * (double)height * (double)width;
     stepc_value *weight = stepc_parameter(g, "weight", STEPC_SHAPE(filters, depth, height, width),
                                           init_or_default(options.weights.weight_init, fan_in));
-    return add_bias(g, stepc_conv2d(g, x, weight, options.conv), 1, fan_in, options.weights);
+    stepc_value *bias = declare_bias(g, filters, fan_in, options.weights);
+    if (scaled)
+        weight = standardised(g, weight, filters, fan_in, scaled);
+    stepc_conv_options conv = options.same_padding ? padded_same(g, x, &options) : options.conv;
+    return add_bias(g, stepc_conv2d(g, x, weight, conv), 1, bias);
 }
 
 stepc_value *stepc_convolution(stepc_graph *g, const char *name, stepc_value *x, int64_t filters,
                                stepc_convolution_options options)
 {
     enter_layer(g, name);
-    return leave_layer(g, convolution(g, x, filters, options));
+    return leave_layer(g, convolution(g, x, filters, options, NULL));
+}
+
+stepc_value *stepc_scaled_std_convolution(stepc_graph *g, const char *name, stepc_value *x,
+                                          int64_t filters, stepc_scaled_std_options options)
+{
+    enter_layer(g, name);
+    if (!(isfinite(options.gamma) && options.epsilon >= 0))
+        stepc_graph_fail(g, STEPC_ERR_INPUT,
+                         "weight standardisation needs a finite gamma and a positive epsilon, not "
+                         "%g and %g",
+                         options.gamma, options.epsilon);
+    return leave_layer(g, convolution(g, x, filters, options.convolution, &options));
 }
 
 static stepc_value *scale_and_shift(stepc_graph *g, stepc_value *x, int axis, stepc_value *scale,
