@@ -170,6 +170,35 @@ static void test_bad_label_changes_nothing(void **context)
     expect_near(rig_get(r, "optimizer.step"), 1, 0);
 }
 
+static void test_nt_xent(void **context)
+{
+    static const struct {
+        int64_t images;
+        float projections[8];
+        double loss, accuracy;
+    } cases[] = {
+        {2, {1, 0, 0, 1, 1, 0, 0, 1}, 0.2395, 1}, /* log(1 + 2 / e^2) */
+        {2, {3, 0, 0, 1, 0, 9, 1, 0}, 2.2395, 0}, /* Each is like the wrong one: log(2 + e^2). */
+        {2, {1, 1, 1, 1, 1, 1, 1, 1}, 1.0986, 0}, /* Collapsed: log(3). */
+        {2, {0}, 1.0986, 0},
+        {1, {1, 0, 0, 1}, 0, 1}, /* There is no other choice. */
+    };
+    rig *r = *context;
+    stepc_value *x = stepc_input(r->g, "x", STEPC_F32, STEPC_SHAPE(2 * STEPC_BATCH, 2));
+    stepc_value *w =
+        stepc_parameter(r->g, "w", STEPC_SHAPE(2), (stepc_init){STEPC_INIT_CONSTANT, 1});
+    stepc_contrast contrast = stepc_nt_xent(r->g, stepc_mul(r->g, x, w), 0.5);
+    stepc_output(r->g, "y", contrast.accuracy);
+    rig_compile(r, contrast.loss, stepc_gradient_outputs());
+    for (size_t i = 0; i < STEPC_COUNT(cases); i++) {
+        rig_run(r, cases[i].images, cases[i].projections, NULL);
+        expect_near(stepc_step_loss(r->step), cases[i].loss, 5e-5);
+        expect_output(r, &cases[i].accuracy, 1, 0);
+        /* Scaling an axis changes none of these cosines. */
+        expect_all_near(stepc_step_output(r->step, "gradient.w"), (double[2]){0}, 2, 1e-6);
+    }
+}
+
 static void test_layers_refuse_bad_arguments(void **context)
 {
     rig *r = *context;
@@ -191,6 +220,17 @@ static void test_layers_refuse_bad_arguments(void **context)
     rig_expect_refusal(r, STEPC_ERR_SHAPE, "more than one value");
     stepc_batch_norm(r->g, "bn", stepc_constant(r->g, 1), training);
     rig_expect_refusal(r, STEPC_ERR_SHAPE, "no axis 1");
+    stepc_scaled_std_options scaled = {
+        .convolution = {.kernel = {3, 3}, .conv.padding = {1, 1}, .same_padding = true}};
+    stepc_shape images = STEPC_SHAPE(STEPC_BATCH, 2, 4, 4);
+    stepc_scaled_std_convolution(r->g, "conv", stepc_input(r->g, "x", STEPC_F32, images), 4,
+                                 scaled);
+    rig_expect_refusal(r, STEPC_ERR_INPUT, "same_padding or a padding, not both");
+    scaled.epsilon = -1;
+    stepc_scaled_std_convolution(r->g, "conv", rows(r, 6), 4, scaled);
+    rig_expect_refusal(r, STEPC_ERR_INPUT, "conv: weight standardisation needs");
+    stepc_projection_head(r->g, "head", labels(r), (stepc_projection_options){0});
+    rig_expect_refusal(r, STEPC_ERR_SHAPE, "head: a projection head needs features [N, F]");
     stepc_dropout(r->g, rows(r, 2), NAN);
     rig_expect_refusal(r, STEPC_ERR_INPUT, "from 0 to 1");
 }
@@ -206,6 +246,10 @@ static void test_losses_refuse_bad_arguments(void **context)
     rig_expect_refusal(r, STEPC_ERR_SHAPE, "one label for each row");
     stepc_mean_squared_error(r->g, rows(r, 1), labels(r));
     rig_expect_refusal(r, STEPC_ERR_SHAPE, "2 axes, the target 1");
+    stepc_nt_xent(r->g, rows(r, 2), 0.5);
+    rig_expect_refusal(r, STEPC_ERR_SHAPE, "two views joined along the batch");
+    stepc_nt_xent(r->g, stepc_input(r->g, "x", STEPC_F32, STEPC_SHAPE(2 * STEPC_BATCH, 2)), 0);
+    rig_expect_refusal(r, STEPC_ERR_INPUT, "temperature");
 }
 
 static void test_models_refuse_bad_arguments(void **context)
@@ -252,6 +296,7 @@ int main(void)
         RIG_TEST_ON_EACH_DEVICE(test_drop_path_drops_whole_samples),
         RIG_TEST_ON_EACH_DEVICE(test_cross_entropy_ignores_impossible_classes),
         RIG_TEST_ON_EACH_DEVICE(test_bad_label_changes_nothing),
+        RIG_TEST_ON_EACH_DEVICE(test_nt_xent),
         RIG_TEST(test_layers_refuse_bad_arguments),
         RIG_TEST(test_losses_refuse_bad_arguments),
         RIG_TEST(test_models_refuse_bad_arguments),

@@ -70,15 +70,20 @@ static void test_bad_hyperparameter_changes_nothing(void **context)
 
 static void test_schedules(void **context)
 {
+    static const int64_t milestones[] = {5, 3, 5}; /* In any order, and twice counts twice. */
     static const struct {
         stepc_schedule schedule;
         double rates[7];
     } cases[] = {
-        {{STEPC_SCHEDULE_CONSTANT, 0, 0, 0}, {4, 4, 4, 4, 4, 4, 4}},
-        {{STEPC_SCHEDULE_CONSTANT, 4, 0, 0}, {1, 2, 3, 4, 4, 4, 4}},
-        {{STEPC_SCHEDULE_COSINE, 0, 3, 0}, {4, 3, 1, 0, 0, 0, 0}},
-        {{STEPC_SCHEDULE_COSINE, 2, 5, 2}, {2, 4, 4, 3.5, 2.5, 2, 2}},
-        {{STEPC_SCHEDULE_COSINE, 4, 4, 0}, {1, 2, 3, 4, 0, 0, 0}}, /* All warm-up. */
+        {{.kind = STEPC_SCHEDULE_CONSTANT}, {4, 4, 4, 4, 4, 4, 4}},
+        {{.warmup_steps = 4}, {1, 2, 3, 4, 4, 4, 4}},
+        {{STEPC_SCHEDULE_COSINE, .total_steps = 3}, {4, 3, 1, 0, 0, 0, 0}},
+        {{STEPC_SCHEDULE_COSINE, 2, 5, .final_rate = 2}, {2, 4, 4, 3.5, 2.5, 2, 2}},
+        {{STEPC_SCHEDULE_COSINE, 4, .total_steps = 4}, {1, 2, 3, 4, 0, 0, 0}}, /* All warm-up. */
+        {{STEPC_SCHEDULE_STEP, .decay_steps = 3}, {4, 4, 4, 0.4, 0.4, 0.4, 0.04}},
+        {{STEPC_SCHEDULE_STEP, 4, .decay_rate = 0.5, .decay_steps = 2}, {1, 2, 3, 4, 1, 1, 0.5}},
+        {{STEPC_SCHEDULE_MULTISTEP, 2, .decay_rate = 0.5, .milestones = milestones, 3},
+         {2, 4, 4, 2, 2, 0.5, 0.5}},
     };
     rig *r = *context;
     for (size_t i = 0; i < STEPC_COUNT(cases); i++) {
@@ -98,11 +103,41 @@ static void test_schedules(void **context)
 static void test_schedule_lengthens_between_steps(void **context)
 {
     rig *r = *context;
-    stepc_sgd_options sgd = {.update = {.rate = 4, .schedule = {STEPC_SCHEDULE_COSINE, 0, 1, 0}}};
+    stepc_sgd_options sgd = {
+        .update = {.rate = 4, .schedule = {STEPC_SCHEDULE_COSINE, .total_steps = 1}}};
     rig_compile(r, slope_loss(r), stepc_sgd(&sgd));
     expect_near(descend(r, 1), -4, 1e-6);
     rig_set(r, "optimizer.total_steps", 2);
     expect_near(descend(r, 1), -2, 1e-6);
+}
+
+static void test_drops_move_between_steps(void **context)
+{
+    rig *r = *context;
+    stepc_schedule schedule = {STEPC_SCHEDULE_STEP, .decay_rate = 0.5, .decay_steps = 100};
+    rig_compile(r, slope_loss(r),
+                stepc_sgd(&(stepc_sgd_options){.update = {.rate = 4, .schedule = schedule}}));
+    expect_near(descend(r, 1), -4, 0);
+    rig_set(r, "optimizer.decay_steps", 0);
+    expect_error(rig_try_run(r, 1, (float[]){1}, NULL), &r->err, STEPC_ERR_INPUT,
+                 "decay_steps must be at least 1");
+    rig_set(r, "optimizer.decay_steps", 1);
+    rig_set(r, "optimizer.decay_rate", 0.25);
+    expect_near(descend(r, 1), -1, 1e-6);
+}
+
+static void test_rate_of_zero_moves_nothing(void **context)
+{
+    rig *r = *context;
+    stepc_lamb_options lamb = {
+        .update.weight_decay = 0.1,
+        .variant = {.decoupled_decay = true, .corrected_weight_decay = true}};
+    rig_compile(r, slope_loss(r), stepc_lamb(&lamb));
+    expect_near(descend(r, 1), 0, 0);
+    rig_restart(r, 0);
+    stepc_lars_options larc = {.update.weight_decay = 0.1, .trust_clip = true};
+    rig_compile(r, slope_loss(r), stepc_lars(&larc));
+    expect_near(descend(r, 1), 0, 0);
 }
 
 static void test_shared_weight_over_three_adam_steps(void **context)
@@ -140,6 +175,89 @@ static void test_bad_options_are_refused(void **context)
     expect_refused(r, stepc_adamw(&(stepc_adamw_options){.beta2 = 1}), "beta2 must be");
     stepc_sgd_options endless = {.update.schedule.kind = STEPC_SCHEDULE_COSINE};
     expect_refused(r, stepc_sgd(&endless), "needs total_steps");
+    endless.update.schedule.kind = STEPC_SCHEDULE_STEP;
+    expect_refused(r, stepc_sgd(&endless), "needs decay_steps");
+    endless.update.schedule.kind = STEPC_SCHEDULE_MULTISTEP;
+    expect_refused(r, stepc_sgd(&endless), "needs milestones");
+    endless.update.schedule.milestones = (int64_t[]){3, -1};
+    endless.update.schedule.milestone_count = 2;
+    expect_refused(r, stepc_sgd(&endless), "milestone.1 must be");
+
+    expect_refused(r, stepc_adam(NULL), "Adam needs options");
+    expect_refused(r, stepc_sparse_adam(NULL), "SparseAdam needs options");
+    expect_refused(r, stepc_adagrad(NULL), "Adagrad needs options");
+    expect_refused(r, stepc_lars(NULL), "LARS needs options");
+    expect_refused(r, stepc_lamb(NULL), "LAMB needs options");
+    stepc_adagrad_options adagrad = {.initial_accumulator_value = -1};
+    expect_refused(r, stepc_adagrad(&adagrad), "initial_accumulator_value must be");
+    stepc_lars_options lars = {.momentum = 0.9, .dampening = 0.1, .nesterov = true};
+    expect_refused(r, stepc_lars(&lars), "no dampening");
+    stepc_lamb_options lamb = {.variant.corrected_weight_decay = true};
+    expect_refused(r, stepc_lamb(&lamb), "needs decoupled_decay");
+    expect_refused(r, stepc_lamb(&(stepc_lamb_options){.max_grad_norm = NAN}),
+                   "max_grad_norm must be");
+}
+
+/* The sum of the chosen rows of a table [4, 2] of ones. */
+static stepc_status try_table(rig *r, stepc_optimizer optimizer, bool is_sparse)
+{
+    rig_restart(r, 0);
+    stepc_value *rows = stepc_input(r->g, "rows", STEPC_I64, STEPC_SHAPE(STEPC_BATCH, 1));
+    stepc_value *table = stepc_parameter(r->g, "words", STEPC_SHAPE(4, 2), one);
+    stepc_value *loss =
+        stepc_sum(r->g, stepc_gather(r->g, table, 0, rows), STEPC_AXES(0, 1), false);
+    stepc_step_options options = {.loss = loss,
+                                  .optimizer = optimizer,
+                                  .device = r->device,
+                                  .sparse =
+                                      is_sparse ? STEPC_PATTERNS("words") : (stepc_patterns){0}};
+    return stepc_compile(r->g, r->state, &options, &r->step, &r->err);
+}
+
+static void test_sparse_tables_are_refused_by_name(void **context)
+{
+    rig *r = *context;
+    const struct {
+        stepc_optimizer optimizer;
+        const char *message;
+    } cases[] = {
+        {stepc_sgd(&(stepc_sgd_options){.momentum = 0.9}),
+         "sgd with momentum cannot update 'words'"},
+        {stepc_adam(&(stepc_adam_options){0}), "give it to plain SGD, Adagrad or SparseAdam"},
+        {stepc_adamw(&(stepc_adamw_options){.update.weight_decay = 1}), "adamw cannot update"},
+        {stepc_lars(&(stepc_lars_options){0}), "lars cannot update 'words'"},
+        {stepc_lamb(&(stepc_lamb_options){0}), "lamb cannot update 'words'"},
+    };
+    for (size_t i = 0; i < STEPC_COUNT(cases); i++)
+        expect_error(try_table(r, cases[i].optimizer, true), &r->err, STEPC_ERR_UNSUPPORTED,
+                     cases[i].message);
+    expect_error(try_table(r, stepc_sparse_adam(&(stepc_adam_options){0}), false), &r->err,
+                 STEPC_ERR_UNSUPPORTED, "'words', whose gradient is dense");
+    stepc_adagrad_options decaying = {.update.weight_decay = 0.1};
+    expect_error(try_table(r, stepc_adagrad(&decaying), true), &r->err, STEPC_ERR_INPUT,
+                 "weight_decay must be 0 for 'words'");
+}
+
+static void test_decay_set_later_leaves_a_sparse_table_alone(void **context)
+{
+    rig *r = *context;
+    const int64_t rows[] = {2, 0, 2};
+    expect_ok(try_table(r, stepc_sgd(&(stepc_sgd_options){.update.rate = 1}), true), &r->err);
+    rig_set(r, "optimizer.weight_decay", 0.1);
+    expect_error(rig_try_run(r, 3, rows, NULL), &r->err, STEPC_ERR_INPUT,
+                 "weight_decay must be 0 for 'words'");
+    rig_set(r, "optimizer.weight_decay", 0);
+    rig_run(r, 3, rows, NULL);
+    expect_all_near(rig_data(r, "words"), (double[]){0, 0, 1, 1, -1, -1, 1, 1}, 8, 0);
+}
+
+static void test_gradient_outputs_are_dense(void **context)
+{
+    rig *r = *context;
+    expect_ok(try_table(r, stepc_gradient_outputs(), true), &r->err);
+    rig_run(r, 3, (int64_t[]){2, 0, 2}, NULL);
+    expect_all_near(stepc_step_output(r->step, "gradient.words"),
+                    (double[]){1, 1, 0, 0, 2, 2, 0, 0}, 8, 0);
 }
 
 int main(void)
@@ -151,7 +269,12 @@ int main(void)
         RIG_TEST_ON_EACH_DEVICE(test_schedules),
         RIG_TEST_ON_EACH_DEVICE(test_schedule_lengthens_between_steps),
         RIG_TEST_ON_EACH_DEVICE(test_shared_weight_over_three_adam_steps),
+        RIG_TEST_ON_EACH_DEVICE(test_drops_move_between_steps),
+        RIG_TEST_ON_EACH_DEVICE(test_rate_of_zero_moves_nothing),
         RIG_TEST(test_bad_options_are_refused),
+        RIG_TEST(test_sparse_tables_are_refused_by_name),
+        RIG_TEST_ON_EACH_DEVICE(test_decay_set_later_leaves_a_sparse_table_alone),
+        RIG_TEST_ON_EACH_DEVICE(test_gradient_outputs_are_dense),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -172,13 +172,16 @@ def output_gradients(graph, trainables):
 
 
 class Step(Handle):
-    """`optimizer` is a c_api.Optimizer, or a function like output_gradients."""
+    """`optimizer` is a c_api.Optimizer, or a function like output_gradients.
 
-    def __init__(self, graph, state, *, loss=None, optimizer=None, device="cpu", threads=0):
+    `fields` are further ones of c_api.StepOptions.
+    """
+
+    def __init__(self, graph, state, *, loss=None, optimizer=None, device="cpu", **fields):
         self._inputs = list(graph.inputs)
         self._outputs = dict(graph.outputs)
         self._raised = None
-        options = c.StepOptions(loss=loss, device=device.encode(), threads=threads)
+        options = c.StepOptions(loss=loss, device=device.encode(), **fields)
         if optimizer is not None:
             options.optimizer = self._wrap(optimizer) if callable(optimizer) else optimizer
         address = c_void_p()

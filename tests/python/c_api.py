@@ -68,6 +68,7 @@ Trainable = struct("Trainable", name=c_char_p, parameter=c_void_p, gradient=c_vo
 BuildUpdate = ctypes.CFUNCTYPE(None, c_void_p, POINTER(Trainable), c_size_t, c_void_p)
 Optimizer = struct("Optimizer", build=BuildUpdate, config=c_void_p)
 Patterns = struct("Patterns", at=POINTER(c_char_p), count=c_size_t)
+ClipMode = enum.IntEnum("ClipMode", "NORM VALUE ADAPTIVE", start=0)
 Clipping = struct("Clipping", limit=c_double, mode=c_int, except_=Patterns)
 StepOptions = struct(
     "StepOptions",
@@ -144,6 +145,10 @@ def make_shape(sizes):
 
 def make_axes(axes):
     return Axes(len(axes), tuple(axes))
+
+
+def make_patterns(*patterns):
+    return Patterns((c_char_p * len(patterns))(*map(str.encode, patterns)), len(patterns))
 
 
 def make_dtype(dtype):

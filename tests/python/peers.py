@@ -21,7 +21,7 @@ class ResNet8(nn.Sequential):
         self.layer2 = nn.Sequential(BasicBlock(16, 32, 2, downsample_conv(16, 32, 1, 2)))
         self.layer3 = nn.Sequential(BasicBlock(32, 64, 2, downsample_conv(32, 64, 1, 2)))
         self.global_pool = timm.layers.SelectAdaptivePool2d(pool_type="avg", flatten=True)
-        self.fc = nn.Linear(64, num_classes)
+        self.fc = nn.Linear(64, num_classes) if num_classes else nn.Identity()
         timm.models.ResNet.init_weights(self)
 
 
@@ -34,7 +34,7 @@ def randomise_vectors(module):
     """Fresh residual scales are about 0 and biases exactly so, which would hide whole branches."""
     generator = torch.Generator().manual_seed(1)
     for name, tensor in module.state_dict().items():
-        if tensor.ndim == 1:
+        if tensor.ndim == 1 or name.endswith("gain"):
             centred = name.endswith(("bias", "running_mean"))
             tensor.uniform_(*((-0.2, 0.2) if centred else (0.25, 0.75)), generator=generator)
     return module

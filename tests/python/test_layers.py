@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from timm.layers import LayerNorm2d
+from timm.layers import LayerNorm2d, ScaledStdConv2d, ScaledStdConv2dSame
 from timm.models.resnet import Bottleneck, downsample_conv
 from torch import nn
 
@@ -25,12 +25,19 @@ def translate(graph, name, module, x):
         weights = layers.WeightOptions(no_bias=module.bias is None)
         return layers.linear(graph, name, x, module.out_features, weights)
     if isinstance(module, nn.Conv2d):
+        is_same = isinstance(module, ScaledStdConv2dSame)
+        padding = (0, 0) if is_same else module.padding
         options = layers.ConvolutionOptions(
             module.kernel_size,
-            ConvOptions(module.stride, module.padding, module.dilation, module.groups),
+            ConvOptions(module.stride, padding, module.dilation, module.groups),
             layers.WeightOptions(no_bias=module.bias is None),
+            is_same,
         )
-        return layers.convolution(graph, name, x, module.out_channels, options)
+        if not hasattr(module, "gain"):
+            return layers.convolution(graph, name, x, module.out_channels, options)
+        gamma = module.scale * module.weight[0].numel() ** 0.5
+        scaled = layers.ScaledStdOptions(options, gamma, module.eps)
+        return layers.scaled_std_convolution(graph, name, x, module.out_channels, scaled)
     if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d):
         options = layers.BatchNormOptions(module.training, module.momentum, module.eps)
         return layers.batch_norm(graph, name, x, options)
@@ -56,6 +63,16 @@ MODULES = {
     "convolution": (lambda: nn.Conv2d(3, 17, 3, 2, 1), (3, 9, 8)),
     "uneven convolution": (lambda: nn.Conv2d(6, 4, (3, 2), (2, 1), (0, 1), (1, 2), 2), (6, 7, 5)),
     "depthwise": (lambda: nn.Conv2d(20, 20, 7, padding=3, groups=20), (20, 5, 5)),
+    "standardised": (lambda: ScaledStdConv2d(5, 18, 3, 2, gamma=1.7, eps=1e-2), (5, 6, 7)),
+    "standardised, same": (
+        lambda: ScaledStdConv2dSame(6, 4, 3, 2, groups=2, bias=False),
+        (6, 8, 7),
+    ),
+    "same with an even kernel": (
+        lambda: ScaledStdConv2dSame(3, 5, (4, 2), (1, 3), dilation=(1, 2)),
+        (3, 5, 10),
+    ),
+    "same with nothing missing": (lambda: ScaledStdConv2dSame(7, 5, 1, 3), (7, 6, 5)),
     "batch norm of features": (lambda: nn.BatchNorm1d(9, 1e-2, 0.3), (9,)),
     "batch norm of sequences": (lambda: nn.BatchNorm1d(9), (9, 4)),
     "batch norm of images": (lambda: nn.BatchNorm2d(19), (19, 3, 4)),

@@ -7,15 +7,19 @@ import pytest
 import torch
 import torch.nn.functional as F
 from timm.layers import DropPath
+from timm.models import model_parameters
+from timm.utils.agc import adaptive_clip_grad
 
 import nn_binding as nn
 from accuracy import assert_close
 from binding import Graph, State, Step
-from c_api import BATCH, Role
+from c_api import BATCH, ClipMode, Clipping, Role, make_patterns
 from peers import arrays, copy_to_state, create_model, random_tensor, randomise_vectors
 
 RESNETS = [f"resnet{depth}" for depth in (8, 18, 34, 50, 101, 152)]
 CONVNEXTS = [f"convnext_{size}" for size in ("atto", "tiny", "small", "base", "large", "xlarge")]
+NFNETS = ["nf_resnet50", *(f"dm_nfnet_f{size}" for size in range(4))]
+MODELS = RESNETS + CONVNEXTS + NFNETS
 CLASSES = 10
 SMOOTHING = 0.1
 # The rate is absurd so that even the smallest change dwarfs the rounding of a float32 weight.
@@ -33,19 +37,22 @@ def build(name, size=32, channels=3, classes=CLASSES, **options):
     return graph, logits
 
 
-def compile_training(name, size, optimizer=None, device="cpu", threads=0, **options):
+def compile_training(name, size, optimizer=None, device="cpu", threads=0, clip=0, **options):
     graph, logits = build(name, size, training=True, **options)
     loss = nn.cross_entropy(graph, logits, graph.input("labels", (BATCH,), np.int64), SMOOTHING)
     update = nn.Update(rate=SGD["lr"], weight_decay=SGD["weight_decay"])
     optimizer = optimizer or nn.sgd(update, momentum=SGD["momentum"])
     state = State()
-    return state, Step(graph, state, loss=loss, optimizer=optimizer, device=device, threads=threads)
+    clipping = Clipping(clip, ClipMode.ADAPTIVE, make_patterns("head.fc.*")) if clip else Clipping()
+    return state, Step(
+        graph, state, loss=loss, optimizer=optimizer, device=device, threads=threads, clip=clipping
+    )
 
 
 def create_peer(name, classes=CLASSES, **options):
-    """In float64, but for ConvNeXt: PyTorch's float64 depthwise convolution is very slow."""
+    """In float64, but for models with grouped convolutions, which PyTorch then runs very slowly."""
     peer = randomise_vectors(create_model(name, num_classes=classes, **options))
-    return peer if name in CONVNEXTS else peer.double()
+    return peer if name in CONVNEXTS + NFNETS[1:] else peer.double()
 
 
 def forward(peer, images):
@@ -56,7 +63,16 @@ def random_batch(batch, size):
     return random_tensor(batch, 3, size, size, seed=batch), torch.arange(batch) * 3 % CLASSES
 
 
-def assert_same_step(peer, state, step, batch, size, tolerance):
+def clip_as_timm(peer, limit):
+    """Clipping hides a gradient's scale, so a fair test has both kinds of tensor."""
+    clipped = model_parameters(peer, exclude_head=True)
+    norms = [parameter.grad.norm() for parameter in clipped]
+    adaptive_clip_grad(clipped, limit)
+    cut = sum(bool(x.grad.norm() < 0.9 * norm) for x, norm in zip(clipped, norms, strict=True))
+    assert 0.1 < cut / len(clipped) < 0.9
+
+
+def assert_same_step(peer, state, step, batch, size, tolerance, clip=0):
     """Starts both sides from the peer's weights and compares what one SGD step changes."""
     copy_to_state(peer, state)
     for name in state.names(Role.PROGRESS):
@@ -70,6 +86,8 @@ def assert_same_step(peer, state, step, batch, size, tolerance):
     logits = forward(peer, images)
     loss = F.cross_entropy(logits, labels, label_smoothing=SMOOTHING)
     loss.backward()
+    if clip:
+        clip_as_timm(peer, clip)
     torch.optim.SGD(peer.parameters(), **SGD).step()
 
     assert step.loss == pytest.approx(loss.item(), rel=TIGHT)
@@ -83,10 +101,10 @@ def assert_same_step(peer, state, step, batch, size, tolerance):
 
 
 def test_lists_every_model():
-    assert list(nn.built_in_models()) == RESNETS + CONVNEXTS
+    assert list(nn.built_in_models()) == MODELS
 
 
-@pytest.mark.parametrize("name", RESNETS + CONVNEXTS)
+@pytest.mark.parametrize("name", MODELS)
 def test_variables_are_timms(name):
     with torch.device("meta"):
         peer = create_model(name, num_classes=CLASSES, in_chans=2)
@@ -100,9 +118,10 @@ def test_variables_are_timms(name):
     info = nn.built_in_models()[name]
     assert peer.get_submodule(info.stem.decode()).in_channels == 2
     assert peer.get_submodule(info.head.decode()).out_features == CLASSES
+    assert peer.get_submodule(info.head.decode()).in_features == info.features
 
 
-@pytest.mark.parametrize("name", ["resnet8", "resnet18", "resnet50", *CONVNEXTS[:2]])
+@pytest.mark.parametrize("name", ["resnet8", "resnet18", "resnet50", *CONVNEXTS[:2], *NFNETS[:2]])
 def test_initialisation_is_timms(name):
     """The other sizes repeat the blocks of these."""
     state = State()
@@ -198,8 +217,19 @@ def test_resnet_with_drop_path():
     assert_same_step(peer, state, step, 7, 40, DEEP_RELU)
 
 
+@pytest.mark.parametrize(
+    ("name", "size", "tolerance"), [("nf_resnet50", 40, DEEP_RELU), ("dm_nfnet_f0", 38, TIGHT)]
+)
+def test_nfnet_matches_timm_after_a_clipped_step(name, size, tolerance):
+    """The maps are even at some strides and odd at others, which SAME pads differently."""
+    peer = create_peer(name, drop_rate=0.2, drop_path_rate=0.3)
+    share_masks(peer, 3)
+    state, step = compile_training(name, size, clip=0.01, drop=0.2, drop_path=0.3)
+    assert_same_step(peer, state, step, 3, size, tolerance, clip=0.01)
+
+
 @pytest.mark.parametrize("classes", [CLASSES, 0])
-@pytest.mark.parametrize("name", ["resnet18", "convnext_atto"])
+@pytest.mark.parametrize("name", ["resnet18", "convnext_atto", "nf_resnet50"])
 def test_evaluation_matches_timm(name, classes):
     peer = create_peer(name, classes, in_chans=1).eval()
     state = State()
