@@ -1,4 +1,4 @@
-"""Optimizers and schedules against PyTorch's and timm's, over several steps with given gradients."""
+"""Optimizers and schedules against PyTorch and timm, over several steps with given gradients."""
 
 import ctypes
 import math
