@@ -223,10 +223,11 @@ static void test_sparse_tables_are_refused_by_name(void **context)
     } cases[] = {
         {stepc_sgd(&(stepc_sgd_options){.momentum = 0.9}),
          "sgd with momentum cannot update 'words'"},
-        {stepc_adam(&(stepc_adam_options){0}), "give it to plain SGD, Adagrad or SparseAdam"},
+        {stepc_adam(&(stepc_adam_options){.update.rate = 1}),
+         "give it to plain SGD, Adagrad or SparseAdam"},
         {stepc_adamw(&(stepc_adamw_options){.update.weight_decay = 1}), "adamw cannot update"},
-        {stepc_lars(&(stepc_lars_options){0}), "lars cannot update 'words'"},
-        {stepc_lamb(&(stepc_lamb_options){0}), "lamb cannot update 'words'"},
+        {stepc_lars(&(stepc_lars_options){.update.rate = 1}), "lars cannot update 'words'"},
+        {stepc_lamb(&(stepc_lamb_options){.update.rate = 1}), "lamb cannot update 'words'"},
     };
     for (size_t i = 0; i < STEPC_COUNT(cases); i++)
         expect_error(try_table(r, cases[i].optimizer, true), &r->err, STEPC_ERR_UNSUPPORTED,
