@@ -43,7 +43,7 @@ stepc_status stepc_weights_save(const stepc_state *state, const char *path,
 typedef struct {
     unsigned roles; /* 0 means STEPC_ROLES_MODEL. */
     /* A layer that keeps its present values if the file has it with another number of outputs,
-     * or not at all. */
+     * or not at all. If the state has no such layer, the file's is passed over. */
     const char *head;
     /* A convolution of 1 input channel that may take the sum of the file's 3, as in timm. */
     const char *stem;

@@ -13,6 +13,18 @@ static int compare_times(const void *a, const void *b)
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
+static stepc_status make_update(stepc_classifier *classifier, stepc_error *err)
+{
+    for (int64_t i = 0; i < classifier->settings->grad_accum_steps; i++)
+        STEPC_TRY(stepc_classifier_train(classifier, err));
+    return STEPC_OK;
+}
+
+static int64_t images_in_update(const stepc_classifier *classifier)
+{
+    return classifier->batch.count * classifier->settings->grad_accum_steps;
+}
+
 static stepc_status time_steps(stepc_classifier *classifier, double *median, stepc_error *err)
 {
     int64_t steps = classifier->settings->steps;
@@ -20,13 +32,13 @@ static stepc_status time_steps(stepc_classifier *classifier, double *median, ste
     if (!times)
         return stepc_fail(err, STEPC_ERR_MEMORY, "out of memory for the times of the steps");
     /* The first step also pays for touching the arena's pages. */
-    stepc_status status = stepc_classifier_train(classifier, err);
-    stepc_progress progress = stepc_progress_start("timing", steps * classifier->batch.count);
+    stepc_status status = make_update(classifier, err);
+    stepc_progress progress = stepc_progress_start("timing", steps * images_in_update(classifier));
     for (int64_t i = 0; status == STEPC_OK && i < steps; i++) {
         double start = stepc_seconds();
-        status = stepc_classifier_train(classifier, err);
+        status = make_update(classifier, err);
         times[i] = stepc_seconds() - start;
-        stepc_progress_advance(&progress, (i + 1) * classifier->batch.count);
+        stepc_progress_advance(&progress, (i + 1) * images_in_update(classifier));
     }
     stepc_progress_clear(&progress);
     qsort(times, (size_t)steps, sizeof *times, compare_times);
@@ -51,21 +63,23 @@ static stepc_status print_result(const stepc_classifier *classifier, double seco
     const stepc_report *report = stepc_step_report(classifier->training);
     const stepc_config *config = &classifier->origin.config;
     int64_t batch = classifier->batch.count;
+    double speed = (double)images_in_update(classifier) / seconds;
+    double flops = report->flops * (double)classifier->settings->grad_accum_steps;
     int64_t peak = peak_rss_bytes();
     if (classifier->settings->json)
         return stepc_print_json(
             json_pack("{s:f, s:f, s:f, s:I, s:I, s:I, s:I, s:i, s:s, s:b}", "images_per_second",
-                      (double)batch / seconds, "step_seconds", seconds, "compile_seconds",
-                      report->compile_seconds, "peak_rss_bytes", (json_int_t)peak, "flops_per_step",
-                      (json_int_t)report->flops, "arena_bytes", (json_int_t)report->arena_bytes,
-                      "kernels", (json_int_t)report->kernels, "threads", report->threads,
-                      "instruction_set", report->instruction_set, "from_cache", report->from_cache),
+                      speed, "step_seconds", seconds, "compile_seconds", report->compile_seconds,
+                      "peak_rss_bytes", (json_int_t)peak, "flops_per_step", (json_int_t)flops,
+                      "arena_bytes", (json_int_t)report->arena_bytes, "kernels",
+                      (json_int_t)report->kernels, "threads", report->threads, "instruction_set",
+                      report->instruction_set, "from_cache", report->from_cache),
             err);
     printf("%s at %" PRId64 "x%" PRId64 ", batch %" PRId64 "; %s, %d thread%s\n",
            config->model.name, config->preprocessing.size.width, config->preprocessing.size.height,
            batch, report->instruction_set, report->threads, report->threads == 1 ? "" : "s");
-    printf("speed    %.2f images/s, %.4g s a step, %.1f GFLOP/s\n", (double)batch / seconds,
-           seconds, report->flops / seconds / 1e9);
+    printf("speed    %.2f images/s, %.4g s a step, %.1f GFLOP/s\n", speed, seconds,
+           flops / seconds / 1e9);
     printf("compile  %.2f s%s, %" PRId64 " kernels\n", report->compile_seconds,
            report->from_cache ? " from the cache" : "", report->kernels);
     printf("memory   %.1f MB at the peak, with an arena of %.1f MB\n", (double)peak / 1e6,

@@ -7,12 +7,14 @@
 #include "cli/command.h"
 
 typedef enum {
-    STEPC_FLAG_SWITCH,  /* bool */
-    STEPC_FLAG_TEXT,    /* const char * */
-    STEPC_FLAG_CHOICE,  /* const char *, one of the words in `value_name` */
-    STEPC_FLAG_INTEGER, /* int64_t */
-    STEPC_FLAG_REAL,    /* double */
-    STEPC_FLAG_COLOUR,  /* double[3], given as three values or as one for all */
+    STEPC_FLAG_SWITCH,   /* bool */
+    STEPC_FLAG_TEXT,     /* const char * */
+    STEPC_FLAG_CHOICE,   /* const char *, one of the words in `value_name` */
+    STEPC_FLAG_INTEGER,  /* int64_t */
+    STEPC_FLAG_REAL,     /* double */
+    STEPC_FLAG_COLOUR,   /* double[3], given as three values or as one for all */
+    STEPC_FLAG_NUMBERS,  /* stepc_numbers, given one after another */
+    STEPC_FLAG_REPEATED, /* stepc_names, one for each time that the flag is given */
 } stepc_flag_kind;
 
 typedef struct {
@@ -33,9 +35,15 @@ typedef struct {
 /* Ends with a flag that has no name. */
 extern const stepc_flag stepc_flags[];
 
-/* Fills all of `settings`, which borrow from `arguments`. Free their operands, whatever happens. */
+/* Fills all of `settings`, which borrow from `arguments`. Free them, whatever happens. */
 stepc_status stepc_parse_arguments(const stepc_command *command, char *const *arguments,
                                    stepc_settings *settings, stepc_error *err);
+
+/* Its parts. Storing adds to a list, and replaces any other value. */
+stepc_status stepc_store_defaults(stepc_settings *settings, stepc_error *err);
+stepc_status stepc_store_flag(const stepc_flag *flag, const char *text, stepc_settings *settings,
+                              stepc_error *err);
+stepc_status stepc_parse_groups(stepc_settings *settings, stepc_error *err);
 
 void stepc_print_help(const stepc_command *command);
 

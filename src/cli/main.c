@@ -32,7 +32,7 @@ static stepc_status run_command(const stepc_command *command, char *const *argum
         stepc_print_help(command);
     else if (status == STEPC_OK)
         status = command->run(&settings, err);
-    stepc_names_free(&settings.operands);
+    stepc_settings_free(&settings);
     return status;
 }
 

@@ -24,6 +24,10 @@ static const char *usual_value(const stepc_command *command, const stepc_flag *f
 static void print_flag(const stepc_command *command, const stepc_flag *flag)
 {
     int used = printf("  %s %s", flag->name, flag->value_name ? flag->value_name : "");
+    if (used >= HELP_COLUMN) {
+        putchar('\n');
+        used = 0;
+    }
     printf("%*s%s", HELP_COLUMN - used, "", flag->help);
     const char *usual = usual_value(command, flag);
     if (flag->initial)
@@ -68,9 +72,28 @@ static json_t *text_to_json(const char *text)
     return json;
 }
 
+/* JSON's null for an empty list. */
+static json_t *list_to_json(stepc_flag_kind kind, const void *field)
+{
+    const stepc_numbers *numbers = kind == STEPC_FLAG_NUMBERS ? field : NULL;
+    const stepc_names *texts = field;
+    int64_t count = numbers ? numbers->count : texts->count;
+    json_t *list = count > 0 ? json_array() : json_null();
+    for (int64_t i = 0; i < count; i++) {
+        json_t *item = numbers ? json_real(numbers->at[i]) : text_to_json(texts->items[i]);
+        if (json_array_append_new(list, item) != 0) {
+            json_decref(list);
+            return NULL;
+        }
+    }
+    return list;
+}
+
 /* JSON's null for a flag without a value. */
 static json_t *value_to_json(stepc_flag_kind kind, const void *field)
 {
+    if (kind == STEPC_FLAG_NUMBERS || kind == STEPC_FLAG_REPEATED)
+        return list_to_json(kind, field);
     if (kind == STEPC_FLAG_SWITCH)
         return json_boolean(*(const bool *)field);
     if (kind == STEPC_FLAG_INTEGER)

@@ -26,11 +26,10 @@ static stepc_status read_number(const stepc_flag *flag, const char *text, double
         (flag->excludes_high ? *value < flag->high : *value <= flag->high))
         return STEPC_OK;
     bool colour = flag->kind == STEPC_FLAG_COLOUR;
-    if (colour && strchr(text, ','))
-        return stepc_fail(
-            err, STEPC_ERR_INPUT,
-            "%s takes numbers with spaces between them and no commas, as in %s 0.5 0.4 0.3",
-            flag->name, flag->name);
+    if ((colour || flag->kind == STEPC_FLAG_NUMBERS) && strchr(text, ','))
+        return stepc_fail(err, STEPC_ERR_INPUT,
+                          "%s takes numbers with spaces between them and no commas, as in %s %s",
+                          flag->name, flag->name, colour ? "0.5 0.4 0.3" : "30 60");
     bool of_bytes = colour && *value > flag->high && *value <= UINT8_MAX;
     return stepc_fail(err, STEPC_ERR_INPUT, "%s must be a %s from %.10g to %s%.10g, not '%s'%s",
                       flag->name, whole ? "whole number" : "number", flag->low,
@@ -38,30 +37,33 @@ static stepc_status read_number(const stepc_flag *flag, const char *text, double
                       of_bytes ? "; for levels of 0 to 255, divide --mean and --std by 255" : "");
 }
 
-static bool is_choice(const char *words, const char *text)
+static stepc_status add_number(const stepc_flag *flag, double value, stepc_numbers *numbers,
+                               stepc_error *err)
 {
-    for (const char *word = words; *word; word += *word == '|') {
-        size_t length = strcspn(word, "|");
-        if (length == strlen(text) && strncmp(word, text, length) == 0)
-            return true;
-        word += length;
-    }
-    return false;
+    if (numbers->count == STEPC_MAX_NUMBERS)
+        return stepc_fail(err, STEPC_ERR_INPUT, "%s takes at most %d numbers", flag->name,
+                          STEPC_MAX_NUMBERS);
+    numbers->at[numbers->count++] = value;
+    return STEPC_OK;
 }
 
-static stepc_status store(const stepc_flag *flag, const char *text, stepc_settings *settings,
-                          stepc_error *err)
+stepc_status stepc_store_flag(const stepc_flag *flag, const char *text, stepc_settings *settings,
+                              stepc_error *err)
 {
     void *field = field_of(flag, settings);
-    if (flag->kind == STEPC_FLAG_CHOICE && !is_choice(flag->value_name, text))
+    if (flag->kind == STEPC_FLAG_CHOICE && !stepc_is_word(text, flag->value_name))
         return stepc_fail(err, STEPC_ERR_INPUT, "%s must be one of %s, not '%s'", flag->name,
                           flag->value_name, text);
     if (flag->kind == STEPC_FLAG_TEXT || flag->kind == STEPC_FLAG_CHOICE) {
         *(const char **)field = text;
         return STEPC_OK;
     }
+    if (flag->kind == STEPC_FLAG_REPEATED)
+        return stepc_names_add(field, err, "%s", text);
     double value;
     STEPC_TRY(read_number(flag, text, &value, err));
+    if (flag->kind == STEPC_FLAG_NUMBERS)
+        return add_number(flag, value, field, err);
     if (flag->kind == STEPC_FLAG_INTEGER)
         *(int64_t *)field = (int64_t)value;
     else
@@ -70,12 +72,12 @@ static stepc_status store(const stepc_flag *flag, const char *text, stepc_settin
     return STEPC_OK;
 }
 
-static stepc_status store_defaults(stepc_settings *settings, stepc_error *err)
+stepc_status stepc_store_defaults(stepc_settings *settings, stepc_error *err)
 {
     *settings = (stepc_settings){0};
     for (const stepc_flag *flag = stepc_flags; flag->name; flag++) {
         if (flag->initial)
-            STEPC_TRY(store(flag, flag->initial, settings, err));
+            STEPC_TRY(stepc_store_flag(flag, flag->initial, settings, err));
         else if (flag->kind == STEPC_FLAG_INTEGER)
             *(int64_t *)field_of(flag, settings) = STEPC_UNSET;
         else if (flag->kind == STEPC_FLAG_REAL || flag->kind == STEPC_FLAG_COLOUR)
@@ -122,6 +124,17 @@ static stepc_status parse_colour(const stepc_flag *flag, char *const **next, dou
     return STEPC_OK;
 }
 
+static stepc_status parse_numbers(const stepc_flag *flag, const char *first, char *const **next,
+                                  stepc_settings *settings, stepc_error *err)
+{
+    *(stepc_numbers *)field_of(flag, settings) = (stepc_numbers){0};
+    STEPC_TRY(stepc_store_flag(flag, first, settings, err));
+    double unused;
+    while (**next && read_real(**next, &unused))
+        STEPC_TRY(stepc_store_flag(flag, *(*next)++, settings, err));
+    return STEPC_OK;
+}
+
 /* Steps `*next` over one flag and its values. */
 static stepc_status parse_flag(const stepc_command *command, char *const **next,
                                stepc_settings *settings, stepc_error *err)
@@ -141,7 +154,9 @@ static stepc_status parse_flag(const stepc_command *command, char *const **next,
     if (!value || !*value)
         return stepc_fail(err, STEPC_ERR_INPUT, "%s needs a value: %s %s", flag->name, flag->name,
                           flag->value_name);
-    STEPC_TRY(store(flag, value, settings, err));
+    if (flag->kind == STEPC_FLAG_NUMBERS)
+        return parse_numbers(flag, value, next, settings, err);
+    STEPC_TRY(stepc_store_flag(flag, value, settings, err));
     if (flag->kind == STEPC_FLAG_COLOUR)
         return parse_colour(flag, next, field_of(flag, settings), err);
     return STEPC_OK;
@@ -167,7 +182,7 @@ static stepc_status check_complete(const stepc_command *command, stepc_settings 
 stepc_status stepc_parse_arguments(const stepc_command *command, char *const *arguments,
                                    stepc_settings *settings, stepc_error *err)
 {
-    STEPC_TRY(store_defaults(settings, err));
+    STEPC_TRY(stepc_store_defaults(settings, err));
     bool flags_ended = false;
     while (*arguments && !settings->help) {
         if (flags_ended || **arguments != '-') {
@@ -179,5 +194,8 @@ stepc_status stepc_parse_arguments(const stepc_command *command, char *const *ar
             STEPC_TRY(parse_flag(command, &arguments, settings, err));
         }
     }
-    return settings->help ? STEPC_OK : check_complete(command, settings, err);
+    if (settings->help)
+        return STEPC_OK;
+    STEPC_TRY(stepc_parse_groups(settings, err));
+    return check_complete(command, settings, err);
 }

@@ -28,13 +28,17 @@ static json_t *result_to_json(const stepc_training *job, const stepc_training_re
 {
     const stepc_splits *data = &job->data;
     bool scored = result->score.samples > 0;
-    /* Only loss scaling skips steps, and float32 training has none. */
-    return json_pack("{s:f, s:o, s:I, s:s?, s:f, s:I, s:i, s:I, s:I, s:o, s:I}", "loss",
-                     scored ? result->score.loss : result->train_loss, "accuracy",
-                     scored ? json_real(result->score.accuracy) : json_null(), "samples",
-                     (json_int_t)result->score.samples, "split",
+    json_t *contrastive = stepc_is_contrastive(job->classifier.settings)
+                              ? stepc_number_to_json(result->contrastive_accuracy)
+                              : json_null();
+    int64_t skipped = stepc_step_report(job->classifier.training)->skipped_steps;
+    return json_pack("{s:o, s:o, s:I, s:s?, s:o, s:o, s:I, s:I, s:I, s:I, s:o, s:I}", "loss",
+                     stepc_number_to_json(scored ? result->score.loss : result->train_loss),
+                     "accuracy", scored ? json_real(result->score.accuracy) : json_null(),
+                     "samples", (json_int_t)result->score.samples, "split",
                      scored ? stepc_split_name(data->held_out_split) : NULL, "train_loss",
-                     result->train_loss, "steps", (json_int_t)result->steps, "skipped_steps", 0,
+                     stepc_number_to_json(result->train_loss), "contrastive_accuracy", contrastive,
+                     "steps", (json_int_t)result->steps, "skipped_steps", (json_int_t)skipped,
                      "compiles", (json_int_t)job->classifier.training_compiles, "epochs",
                      (json_int_t)result->epochs, "best_epoch",
                      result->best_epoch > 0 ? json_integer(result->best_epoch) : json_null(),
@@ -53,6 +57,9 @@ static stepc_status report(const stepc_training *job, const stepc_training_resul
         return stepc_print_json(result_to_json(job, result), err);
     if (result->score.samples > 0)
         stepc_print_score(result->score, job->data.held_out_split);
+    else if (stepc_is_contrastive(settings))
+        printf("training loss %.4f and contrastive accuracy %.2f%%\n", result->train_loss,
+               100 * result->contrastive_accuracy);
     else
         printf("training loss %.4f; no images were held out to score\n", result->train_loss);
     printf("saved %s after step %" PRId64, settings->out, result->steps);
@@ -95,6 +102,6 @@ const stepc_command stepc_train_command = {
     .id = STEPC_TRAIN,
     .name = "train",
     .usage = "--data PATH --model MODEL --out RUN",
-    .summary = "Train or fine-tune a classifier.",
+    .summary = "Train a classifier or a backbone.",
     .run = train,
 };

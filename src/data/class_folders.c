@@ -126,3 +126,14 @@ stepc_status stepc_read_class_folders(const stepc_listing *folder, stepc_split s
     stepc_listing_free(&inside);
     return status;
 }
+
+stepc_status stepc_read_folder_images(const stepc_listing *folder, stepc_dataset *set,
+                                      stepc_error *err)
+{
+    bool in_splits;
+    STEPC_TRY(has_splits(folder, &in_splits, err));
+    if (in_splits)
+        STEPC_TRY(report_other_folders(folder, set, err));
+    const char *path = in_splits ? find_split(folder, STEPC_SPLIT_TRAIN) : folder->path;
+    return path ? stepc_collect_images(path, 0, set, err) : STEPC_OK;
+}

@@ -10,6 +10,7 @@ typedef enum {
     STEPC_DRAW_ORDER,
     STEPC_DRAW_AUGMENTATION,
     STEPC_DRAW_SYNTHETIC_DATA,
+    STEPC_DRAW_SECOND_VIEW,
 } stepc_draw_purpose;
 
 typedef struct {

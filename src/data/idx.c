@@ -146,10 +146,10 @@ static stepc_status check_pair(const idx_array *images, const idx_array *labels,
         return stepc_fail(err, STEPC_ERR_INPUT,
                           "%s must be [count, height, width], or that with 1 or 3 channels",
                           images->path);
-    if (labels->rank != 1)
+    if (labels->path && labels->rank != 1)
         return stepc_fail(err, STEPC_ERR_INPUT, "%s must hold one label for each image",
                           labels->path);
-    if (labels->sizes[0] != images->sizes[0])
+    if (labels->path && labels->sizes[0] != images->sizes[0])
         return stepc_fail(err, STEPC_ERR_INPUT,
                           "%s has %" PRId64 " images, but %s has %" PRId64 " labels", images->path,
                           images->sizes[0], labels->path, labels->sizes[0]);
@@ -159,19 +159,21 @@ static stepc_status check_pair(const idx_array *images, const idx_array *labels,
     return STEPC_OK;
 }
 
-/* Classes are named by their numbers, and none up to the largest is left out. */
+/* Classes are named by their numbers, and none up to the largest is left out. Labels without
+ * a path are all 0. */
 static stepc_status read_pair(idx_array *images, idx_array *labels, stepc_dataset *set,
                               stepc_error *err)
 {
     STEPC_TRY(read_array(images, err));
-    STEPC_TRY(read_array(labels, err));
+    if (labels->path)
+        STEPC_TRY(read_array(labels, err));
     STEPC_TRY(check_pair(images, labels, err));
     stepc_image image = {.width = images->sizes[2],
                          .height = images->sizes[1],
                          .channels = images->rank == 4 ? (int)images->sizes[3] : 1,
                          .pixels = images->values};
     for (int64_t i = 0; i < images->sizes[0]; i++) {
-        stepc_sample sample = {.image = image, .label = labels->values[i]};
+        stepc_sample sample = {.image = image, .label = labels->values ? labels->values[i] : 0};
         STEPC_TRY(stepc_dataset_add(set, sample, err));
         while (set->classes.count <= sample.label)
             STEPC_TRY(stepc_names_add(&set->classes, err, "%" PRId64, set->classes.count));
@@ -196,5 +198,15 @@ stepc_status stepc_read_idx(const stepc_listing *folder, stepc_split split, step
     stepc_status status = read_pair(&images, &labels, set, err);
     set->pixels = images.values;
     free(labels.values);
+    return status;
+}
+
+stepc_status stepc_read_idx_images(const stepc_listing *folder, stepc_dataset *set,
+                                   stepc_error *err)
+{
+    idx_array images = {0};
+    STEPC_TRY(find_file(folder, STEPC_SPLIT_TRAIN, "images", &images.path, err));
+    stepc_status status = images.path ? read_pair(&images, &(idx_array){0}, set, err) : STEPC_OK;
+    set->pixels = images.values;
     return status;
 }

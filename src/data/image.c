@@ -5,6 +5,8 @@
 
 #include "base/common.h"
 
+const double stepc_luma[3] = {0.299, 0.587, 0.114};
+
 stepc_status stepc_check_pixel_limit(int64_t width, int64_t height, stepc_error *err)
 {
     if (width < 1 || height < 1)

@@ -19,6 +19,9 @@ typedef struct {
     uint8_t *pixels; /* [height, width, channels] */
 } stepc_image;
 
+/* The shares of red, green and blue in grey: Pillow's, which torchvision also uses. */
+extern const double stepc_luma[3];
+
 stepc_status stepc_check_pixel_limit(int64_t width, int64_t height, stepc_error *err);
 
 /* The pixels are not initialised. */

@@ -46,18 +46,28 @@ void stepc_batch_free(stepc_batch *batch)
     *batch = (stepc_batch){0};
 }
 
-static stepc_status load_sample(const stepc_loader *loader, int64_t index, float *out,
-                                stepc_error *err)
+static int view_count(const stepc_loader *loader)
 {
+    return loader->two_views ? 2 : 1;
+}
+
+static stepc_status load_sample(const load_job *job, int64_t index, int64_t slot, stepc_error *err)
+{
+    const stepc_loader *loader = job->loader;
     const stepc_sample *sample = &loader->set->samples[index];
     stepc_image decoded = {0};
     if (sample->path)
         STEPC_TRY(stepc_decode_file(sample->path, &decoded, err));
-    stepc_draws draws =
-        stepc_draws_for(loader->seed, STEPC_DRAW_AUGMENTATION, loader->epoch, index);
-    stepc_status status =
-        stepc_preprocess(sample->path ? &decoded : &sample->image, loader->preprocessing,
-                         loader->augmentation, draws, out, err);
+    stepc_extent size = loader->preprocessing->size;
+    stepc_status status = STEPC_OK;
+    for (int view = 0; status == STEPC_OK && view < view_count(loader); view++) {
+        stepc_draw_purpose purpose = view == 0 ? STEPC_DRAW_AUGMENTATION : STEPC_DRAW_SECOND_VIEW;
+        int64_t row = view * job->batch->count + slot;
+        status = stepc_preprocess(
+            sample->path ? &decoded : &sample->image, loader->preprocessing, loader->augmentation,
+            stepc_draws_for(loader->seed, purpose, loader->epoch, index),
+            job->batch->images + row * size.width * size.height * STEPC_CHANNELS, err);
+    }
     stepc_image_free(&decoded);
     return status;
 }
@@ -68,12 +78,10 @@ static void load_slot(void *context, int64_t slot, int thread)
     load_job *job = context;
     const stepc_loader *loader = job->loader;
     int64_t index = loader->order ? loader->order[job->first + slot] : job->first + slot;
-    stepc_extent size = loader->preprocessing->size;
-    float *out = job->batch->images + slot * size.width * size.height * STEPC_CHANNELS;
     job->batch->labels[slot] = loader->set->samples[index].label;
 
     stepc_error err;
-    if (load_sample(loader, index, out, &err) == STEPC_OK)
+    if (load_sample(job, index, slot, &err) == STEPC_OK)
         return;
     pthread_mutex_lock(&job->lock);
     if (slot < job->failed_slot) {
@@ -86,7 +94,7 @@ static void load_slot(void *context, int64_t slot, int thread)
 stepc_status stepc_load_batch(const stepc_loader *loader, int64_t first, int64_t count,
                               stepc_batch *batch, stepc_error *err)
 {
-    assert(count <= batch->capacity && first + count <= loader->set->count);
+    assert(view_count(loader) * count <= batch->capacity && first + count <= loader->set->count);
     load_job job = {.loader = loader,
                     .first = first,
                     .batch = batch,

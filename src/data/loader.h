@@ -12,7 +12,7 @@
 typedef struct {
     float *images; /* [count, height, width, STEPC_CHANNELS] */
     int64_t *labels;
-    int64_t count, capacity;
+    int64_t count, capacity; /* Samples, and room for images. */
 } stepc_batch;
 
 size_t stepc_batch_image_bytes(stepc_extent size);
@@ -31,6 +31,8 @@ typedef struct {
     stepc_augmentation augmentation;
     uint64_t seed;
     int64_t epoch;
+    bool two_views; /* The batch, which needs twice the room, has all first views and then the rest.
+                     */
 } stepc_loader;
 
 /* Fills `batch` with the `count` samples from position `first`. */

@@ -4,10 +4,12 @@
 #include <stdbool.h>
 
 #include "base/common.h"
+#include "data/distort.h"
 
 /* A random crop keeps at least this share of the area. Long ImageNet runs go down to 0.08, which
  * slows the short runs that are the usual job here. */
 #define MIN_CROP_AREA 0.35
+#define MIN_DISTORTED_CROP_AREA 0.2
 #define MAX_CROP_ASPECT (4.0 / 3.0)
 
 enum {
@@ -59,12 +61,13 @@ static image_view box_view(stepc_extent corner, stepc_extent box, stepc_extent s
 }
 
 /* timm's RandomResizedCropAndInterpolation. */
-static image_view random_box_view(const stepc_image *image, stepc_extent size, stepc_draws *draws)
+static image_view random_box_view(const stepc_image *image, stepc_extent size, double min_area,
+                                  stepc_draws *draws)
 {
     double width = (double)image->width;
     double height = (double)image->height;
     for (int attempt = 0; attempt < CROP_ATTEMPTS; attempt++) {
-        double area = width * height * stepc_draw_real(draws, MIN_CROP_AREA, 1);
+        double area = width * height * stepc_draw_real(draws, min_area, 1);
         double aspect = pow(MAX_CROP_ASPECT, stepc_draw_real(draws, -1, 1));
         stepc_extent box = {lrint(sqrt(area * aspect)), lrint(sqrt(area / aspect))};
         if (box.width < 1 || box.width > image->width || box.height < 1 ||
@@ -91,8 +94,10 @@ static image_view choose_view(const stepc_image *image, const stepc_preprocessin
                               stepc_augmentation augmentation, stepc_draws *draws)
 {
     image_view view = centre_view(image, preprocessing);
-    if (augmentation == STEPC_RESIZED_CROP) {
-        view = random_box_view(image, preprocessing->size, draws);
+    if (augmentation == STEPC_RESIZED_CROP || augmentation == STEPC_DISTORTED_CROP) {
+        double min_area =
+            augmentation == STEPC_RESIZED_CROP ? MIN_CROP_AREA : MIN_DISTORTED_CROP_AREA;
+        view = random_box_view(image, preprocessing->size, min_area, draws);
         view.filter = stepc_draw_index(draws, 2) ? STEPC_BICUBIC : STEPC_BILINEAR;
     } else if (augmentation == STEPC_PADDED_CROP) {
         view.shift_x = random_shift(preprocessing->size.width, draws);
@@ -137,11 +142,15 @@ stepc_status stepc_preprocess(const stepc_image *image, const stepc_preprocessin
 {
     image_view view = choose_view(image, preprocessing, augmentation, &draws);
     stepc_image resized = {0};
-    if (!changes_nothing(view.x, image->width) || !changes_nothing(view.y, image->height)) {
+    bool distorts = augmentation == STEPC_DISTORTED_CROP;
+    if (distorts || !changes_nothing(view.x, image->width) ||
+        !changes_nothing(view.y, image->height)) {
         STEPC_TRY(stepc_resize(image, view.x, view.y, view.filter, &resized, err));
         image = &resized;
     }
-    normalise(image, &view, preprocessing, out);
+    stepc_status status = distorts ? stepc_distort(&resized, &draws, err) : STEPC_OK;
+    if (status == STEPC_OK)
+        normalise(image, &view, preprocessing, out);
     stepc_image_free(&resized);
-    return STEPC_OK;
+    return status;
 }

@@ -21,9 +21,10 @@ typedef struct {
 } stepc_preprocessing;
 
 typedef enum {
-    STEPC_CENTRE_CROP,  /* No randomness. */
-    STEPC_PADDED_CROP,  /* For small images: the centre crop, shifted over black, and a flip. */
-    STEPC_RESIZED_CROP, /* For photos: a random part, stretched to size, and a flip. */
+    STEPC_CENTRE_CROP,    /* No randomness. */
+    STEPC_PADDED_CROP,    /* For small images: the centre crop, shifted over black, and a flip. */
+    STEPC_RESIZED_CROP,   /* For photos: a random part, stretched to size, and a flip. */
+    STEPC_DISTORTED_CROP, /* For SimCLR: that, down to a smaller part, and stepc_distort. */
 } stepc_augmentation;
 
 /* What published ImageNet models expect. */

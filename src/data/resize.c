@@ -30,22 +30,35 @@ typedef struct {
     int64_t start, length; /* The source pixels in use. Footprints count from `start`. */
 } axis_plan;
 
-static double filter_weight(stepc_filter filter, double distance)
+/* Weights by distance. Both `reach` and the distances count in units of `width` source pixels. */
+typedef struct {
+    double (*weight)(double distance);
+    double reach, width;
+} kernel;
+
+static double triangle(double x)
 {
-    double x = fabs(distance);
-    if (filter == STEPC_BILINEAR)
-        return x < 1 ? 1 - x : 0;
-    /* Keys' cubic with a = -0.5. */
+    return x < 1 ? 1 - x : 0;
+}
+
+/* Keys' cubic with a = -0.5. */
+static double cubic(double x)
+{
     if (x < 1)
         return (1.5 * x - 2.5) * x * x + 1;
     return x < 2 ? ((-0.5 * x + 2.5) * x - 4) * x + 2 : 0;
 }
 
-static bool plan_axis(stepc_resize_axis axis, stepc_filter filter, axis_plan *plan)
+static double gaussian(double x)
+{
+    return exp(-x * x / 2);
+}
+
+static bool plan_axis(stepc_resize_axis axis, kernel filter, axis_plan *plan)
 {
     double scale = (double)axis.length / (double)axis.scaled;
-    double stretch = fmax(scale, 1);
-    double reach = (filter == STEPC_BICUBIC ? 2 : 1) * stretch;
+    double stretch = filter.width * fmax(scale, 1);
+    double reach = filter.reach * stretch;
     int64_t most = 2 * (int64_t)ceil(reach) + 1;
     plan->count = axis.count;
     plan->footprints = calloc((size_t)axis.count, sizeof *plan->footprints);
@@ -60,7 +73,7 @@ static bool plan_axis(stepc_resize_axis axis, stepc_filter filter, axis_plan *pl
         float *weights = plan->weights + i * most;
         double total = 0;
         for (int64_t j = low; j < high; j++) {
-            weights[j - low] = (float)filter_weight(filter, ((double)j + 0.5 - centre) / stretch);
+            weights[j - low] = (float)filter.weight(fabs((double)j + 0.5 - centre) / stretch);
             total += weights[j - low];
         }
         for (int64_t j = 0; j < high - low; j++)
@@ -162,8 +175,8 @@ static bool resample(const stepc_image *source, const axis_plan *x, const axis_p
     return allocated;
 }
 
-stepc_status stepc_resize(const stepc_image *source, stepc_resize_axis x, stepc_resize_axis y,
-                          stepc_filter filter, stepc_image *result, stepc_error *err)
+static stepc_status apply(const stepc_image *source, stepc_resize_axis x, stepc_resize_axis y,
+                          kernel filter, stepc_image *result, stepc_error *err)
 {
     STEPC_TRY(stepc_image_create(result, x.count, y.count, source->channels, err));
     axis_plan across = {0};
@@ -176,4 +189,23 @@ stepc_status stepc_resize(const stepc_image *source, stepc_resize_axis x, stepc_
         return STEPC_OK;
     stepc_image_free(result);
     return stepc_fail(err, STEPC_ERR_MEMORY, "out of memory resizing an image");
+}
+
+stepc_status stepc_resize(const stepc_image *source, stepc_resize_axis x, stepc_resize_axis y,
+                          stepc_filter filter, stepc_image *result, stepc_error *err)
+{
+    kernel chosen = filter == STEPC_BICUBIC ? (kernel){cubic, 2, 1} : (kernel){triangle, 1, 1};
+    return apply(source, x, y, chosen, result, err);
+}
+
+static stepc_resize_axis whole(int64_t length)
+{
+    return (stepc_resize_axis){0, length, length, 0, length};
+}
+
+stepc_status stepc_blur(const stepc_image *source, double deviation, stepc_image *result,
+                        stepc_error *err)
+{
+    kernel bell = {gaussian, (ceil(3 * deviation) + 0.5) / deviation, deviation};
+    return apply(source, whole(source->width), whole(source->height), bell, result, err);
 }

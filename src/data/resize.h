@@ -20,4 +20,8 @@ typedef struct {
 stepc_status stepc_resize(const stepc_image *source, stepc_resize_axis x, stepc_resize_axis y,
                           stepc_filter filter, stepc_image *result, stepc_error *err);
 
+/* A Gaussian blur, with `deviation` in pixels. Free `result` on success. */
+stepc_status stepc_blur(const stepc_image *source, double deviation, stepc_image *result,
+                        stepc_error *err);
+
 #endif

@@ -5,15 +5,20 @@
 #include "base/common.h"
 #include "data/layouts.h"
 
-stepc_status stepc_read_split(const char *path, stepc_split split, stepc_dataset *set,
-                              stepc_error *err)
+static stepc_status list_data(const char *path, stepc_listing *folder, stepc_error *err)
 {
     if (stepc_is_file(path) && stepc_has_idx_name(path))
         return stepc_fail(err, STEPC_ERR_INPUT,
                           "%s is one IDX file; give the folder that holds the images and labels",
                           path);
+    return stepc_list_folder(path, folder, err);
+}
+
+stepc_status stepc_read_split(const char *path, stepc_split split, stepc_dataset *set,
+                              stepc_error *err)
+{
     stepc_listing folder;
-    STEPC_TRY(stepc_list_folder(path, &folder, err));
+    STEPC_TRY(list_data(path, &folder, err));
     stepc_status status = stepc_is_idx_folder(&folder)
                               ? stepc_read_idx(&folder, split, set, err)
                               : stepc_read_class_folders(&folder, split, set, err);
@@ -27,6 +32,20 @@ stepc_status stepc_read_training(const char *path, stepc_dataset *set, stepc_err
     if (set->count == 0)
         return stepc_fail(err, STEPC_ERR_INPUT, "%s has no training split", path);
     return STEPC_OK;
+}
+
+stepc_status stepc_read_training_images(const char *path, stepc_dataset *set, stepc_error *err)
+{
+    stepc_listing folder;
+    STEPC_TRY(list_data(path, &folder, err));
+    stepc_status status = stepc_is_idx_folder(&folder)
+                              ? stepc_read_idx_images(&folder, set, err)
+                              : stepc_read_folder_images(&folder, set, err);
+    stepc_listing_free(&folder);
+    if (status == STEPC_OK && set->count == 0)
+        return stepc_fail(err, STEPC_ERR_INPUT,
+                          "%s has no training images; expected JPEG, PNG or IDX files", path);
+    return status;
 }
 
 stepc_status stepc_read_scored(const char *path, stepc_dataset *set, stepc_split *split,

@@ -20,6 +20,9 @@ stepc_status stepc_read_split(const char *path, stepc_split split, stepc_dataset
 /* The training split. Having none is an error. */
 stepc_status stepc_read_training(const char *path, stepc_dataset *set, stepc_error *err);
 
+/* The same whether or not it has labels, which are not read. */
+stepc_status stepc_read_training_images(const char *path, stepc_dataset *set, stepc_error *err);
+
 /* What is there to score: the validation split, else the test split, else the training split. */
 stepc_status stepc_read_scored(const char *path, stepc_dataset *set, stepc_split *split,
                                stepc_error *err);

@@ -52,6 +52,16 @@ static bool in_layer(const char *name, const char *layer)
     return layer && strncmp(name, layer, strlen(layer)) == 0 && name[strlen(layer)] == '.';
 }
 
+static bool is_unwanted_head(const loader *l, const char *name)
+{
+    if (!in_layer(name, l->options.head))
+        return false;
+    for (size_t i = 0; i < stepc_state_count(l->state); i++)
+        if (in_layer(stepc_state_at(l->state, i)->name, l->options.head))
+            return false;
+    return true;
+}
+
 /* Whether the shapes agree in every axis other than `ignored`, which may be -1. */
 static bool shapes_agree(const stepc_stored_tensor *stored, const stepc_tensor *variable,
                          int ignored)
@@ -188,7 +198,7 @@ static stepc_status compare(const loader *l, stepc_error *err)
     }
     for (size_t i = 0; i < l->file->count; i++) {
         const char *name = l->file->entries[i].tensor.name;
-        if (!is_expected(l, name))
+        if (!is_expected(l, name) && !is_unwanted_head(l, name))
             note(&unexpected, name);
     }
     if (different.count + missing.count + unexpected.count == 0)

@@ -2,12 +2,17 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <string.h>
 
 #include "base/common.h"
 #include "stepc/nn.h"
-#include "stepc/optim.h"
 #include "train/progress.h"
+#include "train/step_options.h"
+
+#define CONTRASTIVE_ACCURACY "contrastive_accuracy"
+
+enum {
+    MIN_PROJECTOR_WIDTH = 512
+};
 
 stepc_status stepc_classifier_init(stepc_classifier *classifier, const stepc_settings *settings,
                                    stepc_error *err)
@@ -31,35 +36,74 @@ void stepc_classifier_free(stepc_classifier *classifier)
     stepc_origin_free(&classifier->origin);
 }
 
-/* Declares the inputs: the pixels, and in training the labels. */
-static stepc_graph_values build_model(stepc_graph *g, const stepc_classifier *classifier,
-                                      bool training)
+static stepc_value *declare_pixels(stepc_graph *g, const stepc_config *config, int64_t views)
 {
-    const stepc_config *config = &classifier->origin.config;
-    const stepc_settings *settings = classifier->settings;
     stepc_extent size = config->preprocessing.size;
-    stepc_value *pixels = stepc_input(
-        g, "images", STEPC_F32, STEPC_SHAPE(STEPC_BATCH, size.height, size.width, STEPC_CHANNELS));
-    stepc_value *labels =
-        training ? stepc_input(g, "labels", STEPC_I64, STEPC_SHAPE(STEPC_BATCH)) : NULL;
-    if (config->graph.file)
-        return stepc_graph_model_build(&config->graph, g, pixels, labels, settings->smoothing);
-    stepc_model_options options = {.classes = config->classes.count,
+    return stepc_input(g, "images", STEPC_F32,
+                       STEPC_SHAPE(views * STEPC_BATCH, size.height, size.width, STEPC_CHANNELS));
+}
+
+/* Logits, or with no classes the pooled features. */
+static stepc_value *built_in(stepc_graph *g, const stepc_classifier *classifier,
+                             stepc_value *pixels, int64_t classes, bool training)
+{
+    const stepc_settings *settings = classifier->settings;
+    stepc_model_options options = {.classes = classes,
                                    .training = training,
                                    .drop = settings->drop,
-                                   .drop_path = settings->drop_path};
-    stepc_value *logits = stepc_model(g, config->model.name,
-                                      stepc_permute(g, pixels, STEPC_AXES(0, 3, 1, 2)), options);
-    return (stepc_graph_values){
-        .logits = logits,
-        .loss = training ? stepc_cross_entropy(g, logits, labels, settings->smoothing) : NULL};
+                                   .drop_path =
+                                       settings->freeze_backbone ? 0 : settings->drop_path};
+    return stepc_model(g, classifier->origin.config.model.name,
+                       stepc_permute(g, pixels, STEPC_AXES(0, 3, 1, 2)), options);
+}
+
+static void build_evaluation(stepc_graph *g, const stepc_classifier *classifier)
+{
+    const stepc_config *config = &classifier->origin.config;
+    stepc_value *pixels = declare_pixels(g, config, 1);
+    if (config->graph.file)
+        stepc_output(g, "logits",
+                     stepc_graph_model_build(&config->graph, g, pixels, NULL, 0).logits);
+    else if (!config->is_backbone)
+        stepc_output(g, "logits", built_in(g, classifier, pixels, config->classes.count, false));
+    /* Equal nodes are one node, so the backbone runs once for both. */
+    if (config->is_backbone || classifier->settings->embeddings)
+        stepc_output(g, "features", built_in(g, classifier, pixels, 0, false));
+}
+
+static stepc_value *classification_loss(stepc_graph *g, const stepc_classifier *classifier)
+{
+    const stepc_config *config = &classifier->origin.config;
+    double smoothing = classifier->settings->smoothing;
+    stepc_value *pixels = declare_pixels(g, config, 1);
+    stepc_value *labels = stepc_input(g, "labels", STEPC_I64, STEPC_SHAPE(STEPC_BATCH));
+    if (config->graph.file)
+        return stepc_graph_model_build(&config->graph, g, pixels, labels, smoothing).loss;
+    stepc_value *logits = built_in(g, classifier, pixels, config->classes.count, true);
+    return stepc_cross_entropy(g, logits, labels, smoothing);
+}
+
+static stepc_value *contrastive_loss(stepc_graph *g, const stepc_classifier *classifier)
+{
+    const stepc_config *config = &classifier->origin.config;
+    stepc_value *features = built_in(g, classifier, declare_pixels(g, config, 2), 0, true);
+    int64_t width = config->model.features;
+    stepc_projection_options options = {.hidden = width > MIN_PROJECTOR_WIDTH ? width
+                                                                              : MIN_PROJECTOR_WIDTH,
+                                        .batch_norm = true,
+                                        .training = true};
+    stepc_value *projections = stepc_projection_head(g, STEPC_PROJECTOR, features, options);
+    stepc_contrast contrast = stepc_nt_xent(g, projections, classifier->settings->temperature);
+    stepc_require_batch(g, 2, "SimCLR tells each image from the others in its batch");
+    stepc_output(g, CONTRASTIVE_ACCURACY, contrast.accuracy);
+    return contrast.loss;
 }
 
 static stepc_status declare_built_in(stepc_classifier *classifier, stepc_error *err)
 {
     const stepc_config *config = &classifier->origin.config;
     stepc_graph *g = stepc_graph_create();
-    build_model(g, classifier, false);
+    build_evaluation(g, classifier);
     stepc_status status = stepc_state_declare(classifier->state, g, err);
     stepc_graph_free(g);
     stepc_extent size = config->preprocessing.size;
@@ -97,9 +141,9 @@ stepc_status stepc_classifier_build(stepc_classifier *classifier, bool may_repla
     const stepc_origin *origin = &classifier->origin;
     if (!origin->config.graph.file)
         STEPC_TRY(declare_built_in(classifier, err));
-    if (!origin->weights_path)
-        return STEPC_OK;
-    stepc_status status = load_weights(classifier, may_replace_head, err);
+    stepc_status status =
+        origin->weights_path ? load_weights(classifier, may_replace_head, err) : STEPC_OK;
+    classifier->model_variables = stepc_state_count(classifier->state);
     if (status != STEPC_OK)
         return stepc_fail(err, status, "cannot load weights into %s: %s", origin->config.model.name,
                           err->message);
@@ -123,6 +167,9 @@ void stepc_classifier_note_model(const stepc_classifier *classifier)
     else if (loaded->head_replaced)
         stepc_note("replaced the head '%s' of %" PRId64 " classes by a new one of %" PRId64,
                    origin->config.model.head, loaded->file_classes, origin->config.classes.count);
+    if (origin->weights_path && origin->config.is_backbone)
+        stepc_note("weights hold no projection head, so that is new");
+    stepc_step_options_note(classifier->settings, &origin->config, classifier->state);
 }
 
 static stepc_status compile_and_free(stepc_classifier *classifier, stepc_graph *g,
@@ -140,47 +187,29 @@ static stepc_status compile_and_free(stepc_classifier *classifier, stepc_graph *
 stepc_status stepc_classifier_compile_evaluation(stepc_classifier *classifier, stepc_error *err)
 {
     stepc_graph *g = stepc_graph_create();
-    stepc_output(g, "logits", build_model(g, classifier, false).logits);
-    return compile_and_free(classifier, g, (stepc_step_options){0}, &classifier->evaluation, err);
-}
-
-static bool uses_cosine(const stepc_settings *settings)
-{
-    return strcmp(settings->sched, "cosine") == 0;
+    build_evaluation(g, classifier);
+    /* Training scores in float32, as eval does by default. */
+    stepc_step_options options = {
+        .precision = classifier->training ? STEPC_PRECISION_F32
+                                          : stepc_precision_from_flags(classifier->settings)};
+    return compile_and_free(classifier, g, options, &classifier->evaluation, err);
 }
 
 stepc_status stepc_classifier_compile_training(stepc_classifier *classifier, stepc_error *err)
 {
-    const stepc_settings *settings = classifier->settings;
-    stepc_update_options update = {.rate = settings->lr,
-                                   .schedule = {.kind = uses_cosine(settings)
-                                                            ? STEPC_SCHEDULE_COSINE
-                                                            : STEPC_SCHEDULE_CONSTANT,
-                                                .total_steps = 1},
-                                   .weight_decay = settings->weight_decay,
-                                   .decay_skips_biases_and_norms = true};
-    stepc_adamw_options adamw = {.update = update};
-    stepc_sgd_options sgd = {.update = update,
-                             .momentum = settings->momentum,
-                             .nesterov = strcmp(settings->opt, "nesterov") == 0};
-
+    const stepc_config *config = &classifier->origin.config;
+    stepc_region region = {0};
+    stepc_step_options options =
+        stepc_step_options_from_flags(classifier->settings, config, classifier->state, &region);
     stepc_graph *g = stepc_graph_create();
-    stepc_step_options options = {
-        .loss = build_model(g, classifier, true).loss,
-        .optimizer = strcmp(settings->opt, "adamw") == 0 ? stepc_adamw(&adamw) : stepc_sgd(&sgd)};
+    if (region.failed)
+        stepc_graph_fail(g, STEPC_ERR_MEMORY, "out of memory for the optimizers");
+    options.loss =
+        config->is_backbone ? contrastive_loss(g, classifier) : classification_loss(g, classifier);
     classifier->training_compiles++;
-    return compile_and_free(classifier, g, options, &classifier->training, err);
-}
-
-stepc_status stepc_classifier_set_epoch_length(stepc_classifier *classifier, int64_t steps,
-                                               stepc_error *err)
-{
-    const stepc_settings *settings = classifier->settings;
-    if (uses_cosine(settings))
-        STEPC_TRY(stepc_state_set(classifier->state, "optimizer.total_steps",
-                                  (double)settings->epochs * (double)steps, err));
-    return stepc_state_set(classifier->state, "optimizer.warmup_steps",
-                           round(settings->warmup_epochs * (double)steps), err);
+    stepc_status status = compile_and_free(classifier, g, options, &classifier->training, err);
+    stepc_region_free(&region);
+    return status;
 }
 
 /* A graph may hold only from some batch size on. Smaller batches run with spare images. */
@@ -197,8 +226,9 @@ static stepc_status reserve(stepc_classifier *classifier, int64_t training_batch
         STEPC_TRY(stepc_step_reserve(classifier->training, training_batch, err));
     if (evaluation_batch > 0)
         STEPC_TRY(stepc_step_reserve(classifier->evaluation, evaluation_batch, err));
+    int64_t images = classifier->origin.config.is_backbone ? 2 * training_batch : training_batch;
     return stepc_batch_create(&classifier->batch,
-                              training_batch > evaluation_batch ? training_batch : evaluation_batch,
+                              images > evaluation_batch ? images : evaluation_batch,
                               classifier->origin.config.preprocessing.size, err);
 }
 
@@ -218,46 +248,51 @@ stepc_status stepc_classifier_train(stepc_classifier *classifier, stepc_error *e
 {
     const stepc_batch *batch = &classifier->batch;
     const void *inputs[] = {batch->images, batch->labels};
-    return stepc_step_run(classifier->training, batch->count, inputs, STEPC_COUNT(inputs), err);
+    size_t input_count = classifier->origin.config.is_backbone ? 1 : STEPC_COUNT(inputs);
+    return stepc_step_run(classifier->training, batch->count, inputs, input_count, err);
 }
 
-stepc_status stepc_classifier_infer(stepc_classifier *classifier, const float **logits,
+static bool all_finite(const float *values, int64_t count)
+{
+    for (int64_t i = 0; values && i < count; i++)
+        if (!isfinite(values[i]))
+            return false;
+    return true;
+}
+
+stepc_status stepc_classifier_infer(stepc_classifier *classifier, stepc_outputs *outputs,
                                     stepc_error *err)
 {
+    const stepc_config *config = &classifier->origin.config;
     const stepc_batch *batch = &classifier->batch;
     const void *inputs[] = {batch->images};
     STEPC_TRY(stepc_step_run(classifier->evaluation,
                              padded_for_evaluation(classifier, batch->count), inputs,
                              STEPC_COUNT(inputs), err));
-    *logits = stepc_step_output(classifier->evaluation, "logits");
-    for (int64_t i = 0; i < batch->count * classifier->origin.config.classes.count; i++)
-        if (!isfinite((*logits)[i]))
-            return stepc_fail(err, STEPC_ERR_NUMERIC, "the model's outputs are not finite");
+    *outputs = (stepc_outputs){stepc_step_output(classifier->evaluation, "logits"),
+                               stepc_step_output(classifier->evaluation, "features")};
+    if (!all_finite(outputs->logits, batch->count * config->classes.count) ||
+        !all_finite(outputs->features, batch->count * config->model.features))
+        return stepc_fail(err, STEPC_ERR_NUMERIC, "the model's outputs are not finite");
     return STEPC_OK;
-}
-
-static bool is_finite(const stepc_tensor *tensor)
-{
-    for (int64_t i = 0; tensor->dtype == STEPC_F32 && i < tensor->count; i++)
-        if (!isfinite(((const float *)tensor->data)[i]))
-            return false;
-    return true;
 }
 
 stepc_status stepc_classifier_check_weights(stepc_classifier *classifier, stepc_error *err)
 {
     for (size_t i = 0; i < stepc_state_count(classifier->state); i++) {
         const stepc_tensor *tensor = stepc_state_at(classifier->state, i);
-        if (tensor->role & STEPC_ROLES_MODEL && !is_finite(tensor))
+        if (tensor->role & STEPC_ROLES_MODEL && tensor->dtype == STEPC_F32 &&
+            !all_finite(tensor->data, tensor->count))
             return stepc_fail(err, STEPC_ERR_NUMERIC, "'%s' is not finite", tensor->name);
     }
     /* Weights can be finite and yet so large that every output overflows. */
-    const float *logits;
+    stepc_outputs outputs;
     classifier->batch.count = 1;
-    return stepc_classifier_infer(classifier, &logits, err);
+    return stepc_classifier_infer(classifier, &outputs, err);
 }
 
-double stepc_classifier_rate(const stepc_classifier *classifier)
+double stepc_classifier_contrastive_accuracy(const stepc_classifier *classifier)
 {
-    return *(const double *)stepc_step_output(classifier->training, "optimizer.current_rate");
+    const float *accuracy = stepc_step_output(classifier->training, CONTRASTIVE_ACCURACY);
+    return accuracy ? *accuracy : NAN;
 }

@@ -1,4 +1,5 @@
-/* An image classifier ready to run: its variables, compiled steps and one batch of inputs. */
+/* An image classifier, or SimCLR's backbone, ready to run: its variables, compiled steps and one
+ * batch of inputs. */
 #ifndef STEPC_TRAIN_CLASSIFIER_H
 #define STEPC_TRAIN_CLASSIFIER_H
 
@@ -12,6 +13,7 @@ typedef struct {
     stepc_origin origin; /* The caller fills it in before stepc_classifier_build. */
     stepc_pool *pool;    /* For decoding. Steps have their own threads. */
     stepc_state *state;
+    size_t model_variables; /* The first in the state. Those after them serve only training. */
     stepc_load_report loaded;
     stepc_step *training, *evaluation;
     int64_t training_compiles;
@@ -28,30 +30,35 @@ void stepc_classifier_free(stepc_classifier *classifier);
 stepc_status stepc_classifier_build(stepc_classifier *classifier, bool may_replace_head,
                                     stepc_error *err);
 
-/* Tells the user which weights were loaded, about a new head, and what a graph file changes. */
+/* Tells the user which weights were loaded, about a new head, what a graph file changes, and which
+ * flags have no effect. */
 void stepc_classifier_note_model(const stepc_classifier *classifier);
 
 stepc_status stepc_classifier_compile_evaluation(stepc_classifier *classifier, stepc_error *err);
 
-/* Set the schedule's length before the first step. */
+/* Call stepc_optimizers_set_epoch_length before the first step. */
 stepc_status stepc_classifier_compile_training(stepc_classifier *classifier, stepc_error *err);
-stepc_status stepc_classifier_set_epoch_length(stepc_classifier *classifier, int64_t steps,
-                                               stepc_error *err);
 
 /* Claims all memory for batches of up to these sizes; 0 for a step that is not compiled. */
 stepc_status stepc_classifier_reserve(stepc_classifier *classifier, int64_t training_batch,
                                       int64_t evaluation_batch, stepc_error *err);
 
-/* Both work on `batch`. Logits are [count, classes], and last until the next call. */
+/* A row for each image, until the next run. */
+typedef struct {
+    const float *logits;   /* NULL for a backbone. */
+    const float *features; /* NULL for a classifier, unless --embeddings asks for them. */
+} stepc_outputs;
+
+/* Both work on `batch`. For SimCLR, training takes two views of each sample. */
 stepc_status stepc_classifier_train(stepc_classifier *classifier, stepc_error *err);
-stepc_status stepc_classifier_infer(stepc_classifier *classifier, const float **logits,
+stepc_status stepc_classifier_infer(stepc_classifier *classifier, stepc_outputs *outputs,
                                     stepc_error *err);
 
 /* Fails if the weights, or their outputs for the first image of `batch`, are not finite. Cuts
  * `batch` to that image. */
 stepc_status stepc_classifier_check_weights(stepc_classifier *classifier, stepc_error *err);
 
-/* The scheduled rate of the last training step. */
-double stepc_classifier_rate(const stepc_classifier *classifier);
+/* That of the last training batch. NaN unless the task is SimCLR. */
+double stepc_classifier_contrastive_accuracy(const stepc_classifier *classifier);
 
 #endif

@@ -1,5 +1,6 @@
 #include "train/config.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -25,6 +26,11 @@ stepc_status stepc_config_open_graph(stepc_config *config, const char *path, ste
     const stepc_graph_description *description = config->graph.description;
     config->model = (stepc_model_info){.name = description->name, .head = description->head};
     return STEPC_OK;
+}
+
+json_t *stepc_number_to_json(double number)
+{
+    return isfinite(number) ? json_real(number) : json_null();
 }
 
 json_t *stepc_preprocessing_to_json(const stepc_preprocessing *preprocessing)
@@ -99,9 +105,10 @@ stepc_status stepc_config_write(const stepc_config *config, json_t *flags, const
 {
     const stepc_graph_model *graph = &config->graph;
     json_t *json = json_pack(
-        "{s:i, s:s, s:s, s:i, s:I, s:o, s:o, s:O}", "format_version", FORMAT_VERSION,
-        "stepc_version", STEPC_VERSION, "model", graph->file ? STEPC_RUN_GRAPH : config->model.name,
-        "in_chans", graph->file ? (int)graph->channels : STEPC_CHANNELS, "num_classes",
+        "{s:i, s:s, s:s, s:s, s:i, s:I, s:o, s:o, s:O}", "format_version", FORMAT_VERSION,
+        "stepc_version", STEPC_VERSION, "task", config->is_backbone ? "simclr" : "classify",
+        "model", graph->file ? STEPC_RUN_GRAPH : config->model.name, "in_chans",
+        graph->file ? (int)graph->channels : STEPC_CHANNELS, "num_classes",
         (json_int_t)config->classes.count, "classes", names_to_json(&config->classes),
         "preprocessing", stepc_preprocessing_to_json(&config->preprocessing), "flags", flags);
     char *text = json_dumps(json, JSON_INDENT(2) | STEPC_JSON_DIGITS);
@@ -149,7 +156,12 @@ static stepc_status read_fields(json_t *json, stepc_config *config, stepc_error 
             return STEPC_ERR_INPUT;
         config->model = *built_in;
     }
-    STEPC_TRY(read_classes(json_object_get(json, "classes"), &config->classes, err));
+    json_t *task = json_object_get(json, "task");
+    if (task && !stepc_is_word(json_string_value(task), "classify|simclr"))
+        return stepc_fail(err, STEPC_ERR_INPUT, "\"task\" must be classify or simclr");
+    config->is_backbone = stepc_is_word(json_string_value(task), "simclr");
+    if (!config->is_backbone)
+        STEPC_TRY(read_classes(json_object_get(json, "classes"), &config->classes, err));
     return stepc_preprocessing_from_json(json_object_get(json, "preprocessing"),
                                          &config->preprocessing, err);
 }

@@ -19,6 +19,7 @@
 typedef struct {
     stepc_model_info model;
     stepc_graph_model graph;
+    bool is_backbone;    /* Trained by SimCLR: it has no head and no classes. */
     stepc_names classes; /* One for each output. */
     stepc_preprocessing preprocessing;
 } stepc_config;
@@ -41,6 +42,9 @@ bool stepc_config_is_ours(const char *path);
 
 /* False, with `filter` untouched, for NULL or an unknown name. */
 bool stepc_find_filter(const char *name, stepc_filter *filter);
+
+/* JSON's null for a number that is not finite. NULL without memory. */
+json_t *stepc_number_to_json(double number);
 
 /* The keys are those of timm's create_transform. NULL without memory. */
 json_t *stepc_preprocessing_to_json(const stepc_preprocessing *preprocessing);

@@ -10,9 +10,6 @@
 #include "train/config.h"
 #include "train/progress.h"
 
-/* Pillow's weights, which torchvision's Grayscale shares. */
-static const double LUMA[STEPC_CHANNELS] = {0.299, 0.587, 0.114};
-
 /* ---- Recognising a classifier ---- */
 
 static bool is_port(const stepc_port *port, stepc_dtype dtype, stepc_shape shape)
@@ -138,6 +135,11 @@ stepc_status stepc_graph_model_check_flags(const stepc_graph_model *model,
                           "--num-classes is %" PRId64 ", but the graph of %s has %" PRId64
                           " outputs; change the model's head and save it again",
                           settings->num_classes, name, model->classes);
+    if (stepc_is_contrastive(settings) || settings->embeddings)
+        return stepc_fail(err, STEPC_ERR_INPUT,
+                          "%s needs a built-in model, because the graph of %s gives scores and no "
+                          "pooled features; from Python, any model will do",
+                          settings->embeddings ? "--embeddings" : "--task simclr", name);
     if (settings->drop > 0 || settings->drop_path > 0)
         return stepc_fail(err, STEPC_ERR_INPUT,
                           "%s cannot change the graph of %s; set the rate in the model and save it "
@@ -172,7 +174,7 @@ static stepc_value *to_grey(stepc_graph *g, stepc_value *pixels)
     stepc_value *grey = NULL;
     for (int c = 0; c < STEPC_CHANNELS; c++) {
         stepc_value *channel = stepc_slice(g, pixels, 3, stepc_fixed(c), stepc_fixed(1), 1);
-        stepc_value *share = stepc_mul(g, channel, stepc_constant(g, LUMA[c]));
+        stepc_value *share = stepc_mul(g, channel, stepc_constant(g, stepc_luma[c]));
         grey = c == 0 ? share : stepc_add(g, grey, share);
     }
     return grey;

@@ -21,6 +21,14 @@ stepc_status stepc_inference_open(stepc_classifier *classifier, stepc_settings *
     const stepc_graph_model *graph = &classifier->origin.config.graph;
     if (graph->file)
         STEPC_TRY(stepc_graph_model_check_flags(graph, settings, err));
+    const char *run = settings->operands.items[0];
+    if (classifier->origin.config.is_backbone && !settings->embeddings)
+        return stepc_fail(
+            err, STEPC_ERR_INPUT,
+            "%s holds a SimCLR backbone, which has no classes; train a head on it with "
+            "stepc train --pretrained %s --freeze-backbone, or get its features with "
+            "stepc predict --embeddings FILE",
+            run, run);
     stepc_recipe_for_inference(settings, &classifier->origin);
     return stepc_classifier_build(classifier, false, err);
 }
@@ -58,12 +66,14 @@ static stepc_status visit_all(stepc_classifier *classifier, const stepc_dataset 
     for (int64_t first = 0; first < set->count && !(pass->stop && *pass->stop);
          first += batch_size) {
         int64_t count = set->count - first < batch_size ? set->count - first : batch_size;
-        const float *logits;
+        stepc_outputs outputs;
         STEPC_TRY(stepc_load_batch(&loader, first, count, &classifier->batch, err));
-        STEPC_TRY(stepc_classifier_infer(classifier, &logits, err));
+        STEPC_TRY(stepc_classifier_infer(classifier, &outputs, err));
         for (int64_t i = 0; i < count; i++) {
-            log_softmax(logits + i * config->classes.count, config->classes.count, row);
-            pass->visit(pass->context, &set->samples[first + i], row);
+            if (outputs.logits)
+                log_softmax(outputs.logits + i * config->classes.count, config->classes.count, row);
+            pass->visit(pass->context, &set->samples[first + i], row,
+                        outputs.features ? outputs.features + i * config->model.features : NULL);
         }
         if (pass->label)
             stepc_progress_advance(progress, first + count);
@@ -74,7 +84,7 @@ static stepc_status visit_all(stepc_classifier *classifier, const stepc_dataset 
 stepc_status stepc_infer(stepc_classifier *classifier, const stepc_dataset *set,
                          const stepc_pass *pass, stepc_error *err)
 {
-    double *row = calloc((size_t)classifier->origin.config.classes.count, sizeof *row);
+    double *row = calloc((size_t)classifier->origin.config.classes.count + 1, sizeof *row);
     if (!row)
         return stepc_fail(err, STEPC_ERR_MEMORY, "out of memory for probabilities");
     stepc_progress progress = stepc_progress_start(pass->label ? pass->label : "", set->count);
@@ -84,8 +94,10 @@ stepc_status stepc_infer(stepc_classifier *classifier, const stepc_dataset *set,
     return status;
 }
 
-static void count_sample(void *context, const stepc_sample *sample, const double *log_probabilities)
+static void count_sample(void *context, const stepc_sample *sample, const double *log_probabilities,
+                         const float *features)
 {
+    (void)features;
     tally *sums = context;
     int64_t predicted = 0;
     for (int64_t i = 1; i < sums->classes; i++)

@@ -15,8 +15,9 @@ stepc_status stepc_inference_open(stepc_classifier *classifier, stepc_settings *
 stepc_status stepc_inference_prepare(stepc_classifier *classifier, int64_t samples,
                                      stepc_error *err);
 
+/* `features` are NULL without --embeddings. */
 typedef void stepc_visitor(void *context, const stepc_sample *sample,
-                           const double *log_probabilities);
+                           const double *log_probabilities, const float *features);
 
 typedef struct {
     const char *label;                 /* Of the progress bar. NULL shows none. */

@@ -246,16 +246,38 @@ static stepc_status from_flags(const stepc_settings *settings, stepc_origin *ori
                           settings->pretrained);
     if (!settings->model)
         return stepc_fail(err, STEPC_ERR_INPUT, "--model is missing; try --model resnet18");
-    if (settings->weights && (settings->pretrained || origin->config.classes.count == 0))
+    bool is_run = origin->config.classes.count > 0 || origin->config.is_backbone;
+    if (settings->weights && (settings->pretrained || !is_run))
         return stepc_fail(err, STEPC_ERR_INPUT,
                           "--weights chooses among a run's weights, but none come from a run");
     return settings->pretrained ? from_weights_file(settings->pretrained, origin, err) : STEPC_OK;
 }
 
+static stepc_status check_contrastive_flags(const stepc_settings *settings, stepc_error *err)
+{
+    const char *reason = NULL;
+    if (settings->num_classes != STEPC_UNSET)
+        reason = "--num-classes: it trains a backbone that has no head";
+    else if (settings->freeze_backbone)
+        reason = "--freeze-backbone: the backbone is all that it saves; for a linear probe, leave "
+                 "out --task";
+    else if (settings->no_aug)
+        reason = "--no-aug: it learns from the differences between two random views";
+    else if (settings->val_data)
+        reason = "--val-data: it scores no images; a linear probe of its run does";
+    return reason ? stepc_fail(err, STEPC_ERR_INPUT, "--task simclr does not take %s", reason)
+                  : STEPC_OK;
+}
+
 stepc_status stepc_origin_from_flags(const stepc_settings *settings, stepc_origin *origin,
                                      stepc_error *err)
 {
+    if (stepc_is_contrastive(settings))
+        STEPC_TRY(check_contrastive_flags(settings, err));
     STEPC_TRY(from_flags(settings, origin, err));
+    origin->config.is_backbone = stepc_is_contrastive(settings);
+    if (origin->config.is_backbone)
+        stepc_names_free(&origin->config.classes);
     const stepc_graph_model *graph = &origin->config.graph;
     if (!graph->file)
         return STEPC_OK;

@@ -15,7 +15,7 @@ typedef struct {
     bool has_other_classes;   /* The weights were trained on other classes than the config's. */
 } stepc_origin;
 
-/* From --model, --pretrained and --weights. */
+/* From --model, --pretrained, --weights and --task. */
 stepc_status stepc_origin_from_flags(const stepc_settings *settings, stepc_origin *origin,
                                      stepc_error *err);
 

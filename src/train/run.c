@@ -16,13 +16,14 @@
 #define CONFIG "config.json"
 #define LAST "model.safetensors"
 #define BEST "best.safetensors"
+#define EMA "ema.safetensors"
 #define METRICS "metrics.jsonl"
 #define GRAPH STEPC_RUN_GRAPH
 #define STAGED(name) "." name ".new"
 #define PREPROCESSING_KEY "stepc_preprocessing"
 
 /* The config is the first to go and the last to come, so it never describes another's weights. */
-static const char *const run_files[] = {CONFIG, BEST, METRICS, LAST, GRAPH};
+static const char *const run_files[] = {CONFIG, BEST, EMA, METRICS, LAST, GRAPH};
 
 struct stepc_run {
     const char *folder;
@@ -71,7 +72,7 @@ stepc_status stepc_run_read(const char *folder, const char *which, stepc_config 
     if (stepc_is_file(folder))
         return stepc_fail(err, STEPC_ERR_INPUT,
                           "%s is a file, not a run; give the run's folder, and choose its weights "
-                          "with --weights best|last",
+                          "with --weights best|last|ema",
                           folder);
     if (!stepc_is_folder(folder))
         return stepc_fail(err, STEPC_ERR_INPUT, "%s is not a run: there is no such folder", folder);
@@ -85,7 +86,11 @@ stepc_status stepc_run_read(const char *folder, const char *which, stepc_config 
         return stepc_fail(err, STEPC_ERR_INPUT,
                           "%s has no " BEST ", which only validation chooses; use --weights last",
                           folder);
-    *weights_path = strdup(path_in(folder, best ? BEST : LAST).text);
+    bool averaged = stepc_is_word(which, "ema");
+    if (averaged && !has_file(folder, EMA))
+        return stepc_fail(err, STEPC_ERR_INPUT,
+                          "%s has no " EMA ", which only training with --model-ema saves", folder);
+    *weights_path = strdup(path_in(folder, averaged ? EMA : best ? BEST : LAST).text);
     return *weights_path ? STEPC_OK : stepc_fail(err, STEPC_ERR_MEMORY, "out of memory");
 }
 
@@ -134,6 +139,8 @@ static const char *foreign_file(const char *folder)
         return LAST;
     if (has_foreign_weights(folder, BEST))
         return BEST;
+    if (has_foreign_weights(folder, EMA))
+        return EMA;
     if (has_foreign_graph(folder))
         return GRAPH;
     /* The log bears no mark, so only the files beside it can vouch for it. */
@@ -270,11 +277,13 @@ static stepc_status add_metrics(stepc_run *run, const json_t *metrics, stepc_err
                             run->metrics.length, err);
 }
 
-stepc_status stepc_run_save(stepc_run *run, const stepc_state *state, bool is_best,
-                            const json_t *metrics, stepc_error *err)
+stepc_status stepc_run_save(stepc_run *run, const stepc_state *state, const stepc_state *averages,
+                            bool is_best, const json_t *metrics, stepc_error *err)
 {
     STEPC_TRY(save_last(run, state, err));
     if (is_best)
         STEPC_TRY(save_weights(run, state, BEST, err));
+    if (averages)
+        STEPC_TRY(save_weights(run, averages, EMA, err));
     return add_metrics(run, metrics, err);
 }

@@ -11,7 +11,8 @@
 /* Whether the folder has a config that stepc wrote. */
 bool stepc_is_run(const char *folder);
 
-/* `which` is "best", "last" or NULL for the best there is. The caller frees *weights_path. */
+/* `which` is "best", "last", "ema" or NULL for the best there is. The caller frees *weights_path.
+ */
 stepc_status stepc_run_read(const char *folder, const char *which, stepc_config *config,
                             char **weights_path, stepc_error *err);
 
@@ -38,8 +39,9 @@ void stepc_run_close(stepc_run *run);
 /* True while the next save would replace an earlier run. */
 bool stepc_run_holds_earlier(const stepc_run *run);
 
-/* Saves the latest weights, as the best too if `is_best`, and adds `metrics` to the log. */
-stepc_status stepc_run_save(stepc_run *run, const stepc_state *state, bool is_best,
-                            const json_t *metrics, stepc_error *err);
+/* Saves the latest weights, as the best too if `is_best`, and their averages unless those are NULL.
+ * Adds `metrics` to the log. */
+stepc_status stepc_run_save(stepc_run *run, const stepc_state *state, const stepc_state *averages,
+                            bool is_best, const json_t *metrics, stepc_error *err);
 
 #endif

@@ -4,13 +4,32 @@
 
 #include <stdbool.h>
 
+#include "base/region.h"
 #include "data/names.h"
 #include "data/preprocess.h"
 
 /* A flag with no value yet is NULL, NaN or this. recipe.h fills in what depends on the data. */
 #define STEPC_UNSET INT64_C(-1)
 
+enum {
+    STEPC_MAX_NUMBERS = 32
+};
+
 typedef struct {
+    double at[STEPC_MAX_NUMBERS];
+    int count;
+} stepc_numbers;
+
+/* The flags that may differ from one group of parameters to another. */
+typedef struct {
+    const char *pattern; /* NULL for the top-level flags. */
+    const char *opt, *sched;
+    double lr, momentum, weight_decay, warmup_epochs, decay_epochs, decay_rate;
+    stepc_numbers decay_milestones;
+} stepc_update_settings;
+
+typedef struct {
+    stepc_region region;
     stepc_names operands; /* The arguments that belong to no flag. */
 
     const char *data, *val_data;
@@ -25,19 +44,44 @@ typedef struct {
     const char *model, *pretrained, *weights;
     int64_t num_classes;
     double drop, drop_path;
+    stepc_names freeze;
+    bool freeze_backbone;
+    const char *task;
+    double temperature;
 
-    const char *opt, *sched;
-    double lr, momentum, weight_decay, warmup_epochs, smoothing;
+    stepc_update_settings update;
+    stepc_names group_flags;       /* Each --group as it was typed, */
+    stepc_update_settings *groups; /* and as it was read. */
+    double smoothing, clip_grad;
+    const char *clip_mode;
+    int64_t grad_accum_steps;
+    bool model_ema;
+    double model_ema_decay;
 
     const char *out;
     int64_t epochs, max_steps, steps, batch_size, seed;
     bool overwrite;
 
-    const char *device;
+    const char *device, *precision;
     int64_t threads;
+
+    const char *embeddings;
 
     int64_t topk;
     bool json, help;
 } stepc_settings;
+
+void stepc_settings_free(stepc_settings *settings);
+
+/* Whether `text`, which may be NULL, is among `words`, as in "sgd|lars". */
+bool stepc_is_word(const char *text, const char *words);
+
+bool stepc_is_contrastive(const stepc_settings *settings);
+
+/* Each group, and at the index after the last the top-level flags. */
+const stepc_update_settings *stepc_update_at(const stepc_settings *settings, int64_t index);
+
+bool stepc_uses_momentum(const stepc_update_settings *update);
+bool stepc_uses_decay_rate(const stepc_update_settings *update);
 
 #endif

@@ -1,9 +1,9 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/common.h"
+#include "train/optimizers.h"
 #include "train/progress.h"
 #include "train/recipe.h"
 #include "train/training.h"
@@ -13,6 +13,7 @@ void stepc_training_free(stepc_training *job)
     stepc_classifier_free(&job->classifier);
     stepc_splits_free(&job->data);
     free(job->order);
+    free(job->rates);
 }
 
 /* A remainder too small to train on alone joins the batch before it. */
@@ -24,6 +25,11 @@ static stepc_status plan_batches(stepc_training *job, stepc_error *err)
     int64_t size = classifier->settings->batch_size;
     size = size < samples ? size : samples;
     int64_t minimum = stepc_step_report(classifier->training)->minimum_batch;
+    if (size < minimum && config->is_backbone)
+        return stepc_fail(err, STEPC_ERR_INPUT,
+                          "--task simclr tells each image from the others in its batch, so it "
+                          "needs %s of at least %" PRId64 " images",
+                          samples < minimum ? "data" : "a --batch-size", minimum);
     if (size < minimum && config->graph.file)
         return stepc_fail(err, STEPC_ERR_INPUT,
                           "the graph of %s needs batches of at least %" PRId64
@@ -37,16 +43,24 @@ static stepc_status plan_batches(stepc_training *job, stepc_error *err)
                           config->preprocessing.size.width, config->preprocessing.size.height,
                           config->model.name, minimum);
     int64_t remainder = samples % size;
-    int64_t steps = samples / size + (remainder > 0 && remainder >= minimum);
-    job->batching = (stepc_batching){steps, size, samples - (steps - 1) * size};
+    int64_t batches = samples / size + (remainder > 0 && remainder >= minimum);
+    int64_t in_update = classifier->settings->grad_accum_steps;
+    job->batching = (stepc_batching){.batches = batches,
+                                     .size = size,
+                                     .last_size = samples - (batches - 1) * size,
+                                     .steps = (batches + in_update - 1) / in_update};
     return STEPC_OK;
 }
 
 static stepc_status reserve_memory(stepc_training *job, stepc_error *err)
 {
     job->order = calloc((size_t)job->data.train.count, sizeof *job->order);
-    if (!job->order)
+    size_t optimizers = (size_t)job->classifier.settings->group_flags.count + 1;
+    job->rates = calloc(optimizers, sizeof *job->rates);
+    if (!job->order || !job->rates)
         return stepc_fail(err, STEPC_ERR_MEMORY, "out of memory for the order of the samples");
+    for (size_t i = 0; i < optimizers; i++)
+        job->rates[i] = NAN;
     stepc_batching batching = job->batching;
     int64_t training = batching.last_size > batching.size ? batching.last_size : batching.size;
     /* Evaluation has its own arena. Half the batch keeps it a small part of the peak. */
@@ -57,6 +71,25 @@ static stepc_status reserve_memory(stepc_training *job, stepc_error *err)
     return stepc_classifier_reserve(&job->classifier, training, evaluation, err);
 }
 
+static stepc_status check_warm_ups(const stepc_settings *settings, stepc_error *err)
+{
+    /* The top-level flag comes first, since the groups may only be following it. */
+    for (int64_t i = settings->group_flags.count; i >= 0; i--) {
+        const stepc_update_settings *update = stepc_update_at(settings, i);
+        if (update->warmup_epochs <= (double)settings->epochs)
+            continue;
+        stepc_error_format(err, STEPC_ERR_INPUT,
+                           "--warmup-epochs %g is more than --epochs %" PRId64
+                           ", so the rate would never reach --lr",
+                           update->warmup_epochs, settings->epochs);
+        if (update->pattern)
+            stepc_error_format(err, STEPC_ERR_INPUT, "--group '%s': %s",
+                               settings->group_flags.items[i], err->message);
+        return STEPC_ERR_INPUT;
+    }
+    return STEPC_OK;
+}
+
 stepc_status stepc_training_prepare(stepc_training *job, stepc_settings *settings, stepc_error *err)
 {
     stepc_classifier *classifier = &job->classifier;
@@ -64,19 +97,17 @@ stepc_status stepc_training_prepare(stepc_training *job, stepc_settings *setting
     STEPC_TRY(stepc_classifier_init(classifier, settings, err));
     STEPC_TRY(stepc_origin_from_flags(settings, origin, err));
     STEPC_TRY(stepc_splits_load(settings, classifier->pool, &job->data, err));
-    STEPC_TRY(stepc_origin_set_classes(origin, &job->data.train, &job->data.held_out, err));
+    if (!origin->config.is_backbone)
+        STEPC_TRY(stepc_origin_set_classes(origin, &job->data.train, &job->data.held_out, err));
     stepc_recipe_for_training(settings, origin, &job->data.train);
-    if (settings->warmup_epochs > (double)settings->epochs)
-        return stepc_fail(err, STEPC_ERR_INPUT,
-                          "--warmup-epochs %g is more than --epochs %" PRId64
-                          ", so the rate would never reach --lr",
-                          settings->warmup_epochs, settings->epochs);
+    STEPC_TRY(check_warm_ups(settings, err));
 
     STEPC_TRY(stepc_classifier_build(classifier, true, err));
     STEPC_TRY(stepc_classifier_compile_training(classifier, err));
     STEPC_TRY(stepc_classifier_compile_evaluation(classifier, err));
     STEPC_TRY(plan_batches(job, err));
-    STEPC_TRY(stepc_classifier_set_epoch_length(classifier, job->batching.steps, err));
+    STEPC_TRY(
+        stepc_optimizers_set_epoch_length(settings, classifier->state, job->batching.steps, err));
     return reserve_memory(job, err);
 }
 
@@ -86,6 +117,12 @@ static void announce_data(const stepc_training *job)
     const stepc_settings *settings = job->classifier.settings;
     stepc_note_skipped(&data->train);
     stepc_note_skipped(&data->held_out);
+    if (stepc_is_contrastive(settings)) {
+        stepc_note("%" PRId64 " training images, each in two views and without a label%s",
+                   data->train.count,
+                   settings->val_fraction > 0 ? "; --val-fraction leaves out the others" : "");
+        return;
+    }
     stepc_note("%" PRId64 " training images in %" PRId64 " classes, and %" PRId64 " %s images%s",
                data->train.count, data->train.classes.count, data->held_out.count,
                stepc_split_name(data->held_out_split),
@@ -103,15 +140,16 @@ void stepc_training_announce(const stepc_training *job)
     stepc_note("%s at %" PRId64 "x%" PRId64 ", %s at rate %g, %" PRId64 " x %" PRId64
                " steps of batch %" PRId64 "; %s, %d thread%s, compiled in %.1f s",
                config->model.name, config->preprocessing.size.width,
-               config->preprocessing.size.height, settings->opt, settings->lr, settings->epochs,
-               batching.steps, batching.size, report->instruction_set, report->threads,
-               report->threads == 1 ? "" : "s", report->compile_seconds);
+               config->preprocessing.size.height, settings->update.opt, settings->update.lr,
+               settings->epochs, batching.steps, batching.size, report->instruction_set,
+               report->threads, report->threads == 1 ? "" : "s", report->compile_seconds);
+    if (settings->grad_accum_steps > 1)
+        stepc_note("a step adds up %" PRId64 " batches, or those that are left of the epoch",
+                   settings->grad_accum_steps);
     if (batching.size < settings->batch_size)
         stepc_note("the training images do not fill a batch of %" PRId64, settings->batch_size);
     if (batching.last_size > batching.size)
-        stepc_note("batch norm cannot train on a lone sample, so the one left over joins the last "
+        stepc_note("%s cannot train on a lone sample, so the one left over joins the last "
                    "batch, which has %" PRId64,
-                   batching.last_size);
-    if (strcmp(settings->opt, "adamw") == 0 && !isnan(settings->momentum))
-        stepc_note("--momentum has no effect on adamw; it is for --opt sgd and nesterov");
+                   config->is_backbone ? "SimCLR" : "batch norm", batching.last_size);
 }

@@ -111,9 +111,32 @@ static stepc_status read_held_out(stepc_settings *settings, stepc_splits *splits
     return STEPC_OK;
 }
 
+/* Nothing is scored. --val-fraction leaves out the images that a probe with it will be scored on,
+ * and only that needs labels. */
+static stepc_status load_without_labels(const stepc_settings *settings, stepc_pool *pool,
+                                        stepc_dataset *train, stepc_error *err)
+{
+    bool holds_out = settings->val_fraction > 0;
+    stepc_status status = holds_out ? stepc_read_training(settings->data, train, err)
+                                    : stepc_read_training_images(settings->data, train, err);
+    if (status != STEPC_OK && holds_out)
+        return stepc_fail(err, status, "--val-fraction takes a share of each class, but %s",
+                          err->message);
+    STEPC_TRY(status);
+    STEPC_TRY(stepc_check_images(train, settings, pool, err));
+    stepc_dataset unused = {0};
+    if (holds_out)
+        status = stepc_dataset_hold_out(train, settings->val_fraction,
+                                        (uint64_t)settings->split_seed, &unused, err);
+    stepc_dataset_free(&unused);
+    return status;
+}
+
 stepc_status stepc_splits_load(stepc_settings *settings, stepc_pool *pool, stepc_splits *splits,
                                stepc_error *err)
 {
+    if (stepc_is_contrastive(settings))
+        return load_without_labels(settings, pool, &splits->train, err);
     if (settings->val_data && !isnan(settings->val_fraction))
         return stepc_fail(err, STEPC_ERR_INPUT, "give --val-data or --val-fraction, not both");
     stepc_dataset *train = &splits->train;

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "base/common.h"
+#include "train/optimizers.h"
 #include "train/recipe.h"
 #include "train/splits.h"
 
@@ -12,11 +13,12 @@ static void fill_at_random(stepc_classifier *classifier)
     stepc_batch *batch = &classifier->batch;
     stepc_extent size = config->preprocessing.size;
     int64_t values = size.width * size.height * STEPC_CHANNELS;
-    batch->count = batch->capacity;
-    for (int64_t i = 0; i < batch->count; i++) {
+    batch->count = classifier->settings->batch_size;
+    for (int64_t i = 0; i < batch->capacity; i++) {
         stepc_draws draws =
             stepc_draws_for((uint64_t)classifier->settings->seed, STEPC_DRAW_SYNTHETIC_DATA, 0, i);
-        batch->labels[i] = stepc_draw_index(&draws, config->classes.count);
+        if (!config->is_backbone)
+            batch->labels[i] = stepc_draw_index(&draws, config->classes.count);
         /* With a variance of 1, like normalised images. */
         for (int64_t j = 0; j < values; j++)
             batch->images[i * values + j] = (float)stepc_draw_real(&draws, -sqrt(3), sqrt(3));
@@ -34,7 +36,8 @@ stepc_status stepc_synthetic_prepare(stepc_classifier *classifier, stepc_setting
     STEPC_TRY(stepc_extend_classes(&origin->config.classes, settings->num_classes, err));
     STEPC_TRY(stepc_classifier_build(classifier, true, err));
     STEPC_TRY(stepc_classifier_compile_training(classifier, err));
-    STEPC_TRY(stepc_classifier_set_epoch_length(classifier, settings->steps + 1, err));
+    STEPC_TRY(
+        stepc_optimizers_set_epoch_length(settings, classifier->state, settings->steps + 1, err));
     STEPC_TRY(stepc_classifier_reserve(classifier, settings->batch_size, 0, err));
     fill_at_random(classifier);
     return STEPC_OK;

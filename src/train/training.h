@@ -8,7 +8,8 @@
 
 /* How an epoch is cut. Only the last batch has another size. */
 typedef struct {
-    int64_t steps, size, last_size;
+    int64_t batches, size, last_size;
+    int64_t steps; /* Updates. The last may accumulate fewer batches than the others. */
 } stepc_batching;
 
 /* Start from {0}. Free it after a failure too. */
@@ -17,6 +18,7 @@ typedef struct {
     stepc_splits data;
     stepc_batching batching;
     int64_t *order; /* Of the training samples in this epoch. */
+    double *rates;  /* Of the last update, for each stepc_update_at. NaN before the first. */
 } stepc_training;
 
 /* Does all that can fail before the first step, and writes nothing. Completes `settings`, and
@@ -29,11 +31,11 @@ void stepc_training_free(stepc_training *job);
 void stepc_training_announce(const stepc_training *job);
 
 typedef struct {
-    int64_t steps, epochs;
-    int64_t best_epoch; /* From 1. Without validation, 0. */
-    double train_loss;  /* The mean of the last epoch. */
-    stepc_score score;  /* Of the best weights, else the last. */
-    bool stopped;       /* Ended by `stop`, before its time. */
+    int64_t steps, epochs;                   /* Skipped updates are no steps. */
+    int64_t best_epoch;                      /* From 1. Without validation, 0. */
+    double train_loss, contrastive_accuracy; /* Means of the last epoch, or NaN. */
+    stepc_score score;                       /* Of the best weights, else the last. */
+    bool stopped;                            /* Ended by `stop`, before its time. */
 } stepc_training_result;
 
 /* Saves after each epoch, and after the step during which `stop` is set, unless that would give up
