@@ -91,7 +91,9 @@ static stepc_status bench(stepc_settings *settings, stepc_error *err)
 {
     stepc_classifier classifier;
     double seconds = 0;
-    stepc_status status = stepc_synthetic_prepare(&classifier, settings, err);
+    stepc_status status = stepc_synthetic_compile(&classifier, settings, err);
+    if (status == STEPC_OK)
+        status = stepc_synthetic_fill(&classifier, err);
     if (status == STEPC_OK) {
         stepc_classifier_note_model(&classifier);
         status = time_steps(&classifier, &seconds, err);

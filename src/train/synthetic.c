@@ -25,7 +25,7 @@ static void fill_at_random(stepc_classifier *classifier)
     }
 }
 
-stepc_status stepc_synthetic_prepare(stepc_classifier *classifier, stepc_settings *settings,
+stepc_status stepc_synthetic_compile(stepc_classifier *classifier, stepc_settings *settings,
                                      stepc_error *err)
 {
     stepc_origin *origin = &classifier->origin;
@@ -36,9 +36,12 @@ stepc_status stepc_synthetic_prepare(stepc_classifier *classifier, stepc_setting
     STEPC_TRY(stepc_extend_classes(&origin->config.classes, settings->num_classes, err));
     STEPC_TRY(stepc_classifier_build(classifier, true, err));
     STEPC_TRY(stepc_classifier_compile_training(classifier, err));
-    STEPC_TRY(
-        stepc_optimizers_set_epoch_length(settings, classifier->state, settings->steps + 1, err));
-    STEPC_TRY(stepc_classifier_reserve(classifier, settings->batch_size, 0, err));
+    return stepc_optimizers_set_epoch_length(settings, classifier->state, settings->steps + 1, err);
+}
+
+stepc_status stepc_synthetic_fill(stepc_classifier *classifier, stepc_error *err)
+{
+    STEPC_TRY(stepc_classifier_reserve(classifier, classifier->settings->batch_size, 0, err));
     fill_at_random(classifier);
     return STEPC_OK;
 }

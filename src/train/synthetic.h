@@ -4,10 +4,13 @@
 
 #include "train/classifier.h"
 
-/* Compiles `classifier->training`, claims its memory and fills the batch with random samples, so
- * that stepc_classifier_train can run. Completes `settings`, and borrows them for life. Free the
+/* Compiles `classifier->training`. Completes `settings`, and borrows them for life. Free the
  * classifier after a failure too. */
-stepc_status stepc_synthetic_prepare(stepc_classifier *classifier, stepc_settings *settings,
+stepc_status stepc_synthetic_compile(stepc_classifier *classifier, stepc_settings *settings,
                                      stepc_error *err);
+
+/* Claims the step's memory and fills the batch at random, so that stepc_classifier_train can run.
+ */
+stepc_status stepc_synthetic_fill(stepc_classifier *classifier, stepc_error *err);
 
 #endif

@@ -7,6 +7,7 @@
 
 #include "base/files.h"
 #include "data/decode.h"
+#include "data/distort.h"
 #include "data/preprocess.h"
 #include "support/image_files.h"
 #include "support/scratch.h"
@@ -292,6 +293,81 @@ static void resized_crops_keep_to_their_area_and_shape(void **state)
     stepc_image_free(&image);
 }
 
+static void a_blur_spreads_an_edge_as_a_gaussian(void **state)
+{
+    (void)state;
+    stepc_image image = noise(SIDE, SIDE, 1), blurred;
+    for (int i = 0; i < SIDE * SIDE; i++)
+        image.pixels[i] = i % SIDE >= 8 && i / SIDE >= 8 ? 255 : 0;
+    stepc_error err;
+    expect_ok(stepc_blur(&image, 1.5, &blurred, &err), &err);
+    double edge[SIDE] = {0};
+    for (int x = 0; x < SIDE; x++)
+        for (int from = 8; from < 2 * SIDE; from++)
+            edge[x] += exp(-pow((x - from) / 1.5, 2) / 2) / (1.5 * sqrt(2 * M_PI));
+    for (int i = 0; i < SIDE * SIDE; i++)
+        assert_true(fabs(blurred.pixels[i] - 255 * edge[i % SIDE] * edge[i / SIDE]) <= 1);
+    stepc_image_free(&image);
+    stepc_image_free(&blurred);
+}
+
+/* Jitter has a chance of 0.8 and grey of 0.2. The hue turns by up to 36 degrees either way. */
+static void distortions_come_at_their_rates_and_strengths(void **state)
+{
+    (void)state;
+    static const uint8_t colour[] = {120, 80, 80};
+    stepc_image image = noise(SIDE, SIDE, 3);
+    for (int i = 0; i < SIDE * SIDE * 3; i++)
+        image.pixels[i] = colour[i % 3];
+    int greys = 0, unchanged = 0;
+    double hues[2] = {0}, levels[2] = {INFINITY, 0};
+    for (int trial = 0; trial < 1000; trial++) {
+        float view[SIDE][SIDE][3];
+        view_of(&image, STEPC_DISTORTED_CROP, trial, view);
+        double red = view[3][5][0], green = view[3][5][1], blue = view[3][5][2];
+        unchanged += red == colour[0] && green == colour[1] && blue == colour[2];
+        if (red == green && green == blue) {
+            greys++;
+            levels[0] = fmin(levels[0], red / 92);
+            levels[1] = fmax(levels[1], red / 92);
+        } else {
+            double hue = atan2(sqrt(3) * (green - blue), 2 * red - green - blue) * 180 / M_PI;
+            hues[0] = fmin(hues[0], hue);
+            hues[1] = fmax(hues[1], hue);
+        }
+    }
+    assert_in_range(greys, 160, 240);
+    assert_in_range(unchanged, 125, 195);
+    assert_true(fabs(hues[0] + 36) < 5 && fabs(hues[1] - 36) < 5);
+    assert_true(fabs(levels[0] - 0.6) < 0.1 && fabs(levels[1] - 1.4) < 0.1);
+    stepc_image_free(&image);
+}
+
+/* Only a blur puts further levels into an image of two. */
+static void large_images_are_blurred_and_tiny_ones_are_not(void **state)
+{
+    (void)state;
+    static const struct {
+        int64_t side;
+        int least, most;
+    } cases[] = {{224, 35, 60}, {SIDE, 0, 0}};
+    for (size_t i = 0; i < STEPC_COUNT(cases); i++) {
+        int64_t side = cases[i].side;
+        int blurred = 0;
+        for (int trial = 0; trial < 100; trial++) {
+            stepc_image image = noise(side, side, 1);
+            for (int64_t j = 0; j < side * side; j++)
+                image.pixels[j] = j % side < side / 2 ? 30 : 170;
+            stepc_draws draws = stepc_draws_for(1, STEPC_DRAW_AUGMENTATION, 0, trial);
+            stepc_error err;
+            expect_ok(stepc_distort(&image, &draws, &err), &err);
+            blurred += image.pixels[side / 2] != image.pixels[side - 1];
+            stepc_image_free(&image);
+        }
+        assert_in_range(blurred, cases[i].least, cases[i].most);
+    }
+}
+
 static void any_shape_of_grey_gives_three_equal_channels(void **state)
 {
     (void)state;
@@ -321,6 +397,9 @@ int main(void)
         cmocka_unit_test(windows_equal_cropping_before_and_after),
         cmocka_unit_test(padded_crops_are_all_the_shifts_and_flips),
         cmocka_unit_test(resized_crops_keep_to_their_area_and_shape),
+        cmocka_unit_test(a_blur_spreads_an_edge_as_a_gaussian),
+        cmocka_unit_test(distortions_come_at_their_rates_and_strengths),
+        cmocka_unit_test(large_images_are_blurred_and_tiny_ones_are_not),
         cmocka_unit_test(any_shape_of_grey_gives_three_equal_channels),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

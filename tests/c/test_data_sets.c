@@ -273,7 +273,8 @@ static stepc_batch load(stepc_loader loader, int threads, int64_t first, int64_t
     stepc_batch batch;
     stepc_error err;
     loader.pool = stepc_pool_create(threads);
-    expect_ok(stepc_batch_create(&batch, count, loader.preprocessing->size, &err), &err);
+    int64_t images = loader.two_views ? 2 * count : count;
+    expect_ok(stepc_batch_create(&batch, images, loader.preprocessing->size, &err), &err);
     expect_ok(stepc_load_batch(&loader, first, count, &batch, &err), &err);
     stepc_pool_free(loader.pool);
     return batch;
@@ -315,6 +316,26 @@ static void a_view_depends_only_on_seed_epoch_and_sample(void **state)
     stepc_dataset_free(&set);
 }
 
+static void the_two_views_of_a_sample_lie_a_batch_apart(void **state)
+{
+    (void)state;
+    put_images("d/a/1.jpg d/a/2.jpg d/b/1.jpg");
+    stepc_dataset set = read_split("d", STEPC_SPLIT_TRAIN);
+    stepc_preprocessing preprocessing = stepc_imagenet_preprocessing();
+    preprocessing.size = (stepc_extent){8, 8};
+    size_t bytes = stepc_batch_image_bytes(preprocessing.size), values = bytes / sizeof(float);
+    stepc_loader loader = {&set, &preprocessing, .augmentation = STEPC_DISTORTED_CROP,
+                           .two_views = true};
+    stepc_batch all = load(loader, 3, 0, 3), second = load(loader, 1, 1, 1);
+    assert_int_equal(all.count, 3);
+    assert_memory_equal(all.images + values, second.images, bytes);
+    assert_memory_equal(all.images + 4 * values, second.images + values, bytes);
+    assert_memory_not_equal(second.images, second.images + values, bytes);
+    stepc_batch_free(&all);
+    stepc_batch_free(&second);
+    stepc_dataset_free(&set);
+}
+
 static void every_order_is_equally_likely(void **state)
 {
     (void)state;
@@ -345,6 +366,7 @@ int main(void)
         scratch_test(idx_files_are_read_plain_or_gzipped),
         scratch_test(broken_idx_files_are_refused),
         scratch_test(a_view_depends_only_on_seed_epoch_and_sample),
+        scratch_test(the_two_views_of_a_sample_lie_a_batch_apart),
         cmocka_unit_test(every_order_is_equally_likely),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -17,11 +17,15 @@ CLASSES = ("a", "b", "c")
 
 
 def command(*arguments, **flags):
-    """Turns `batch_size=4, no_aug=True` into `--batch-size 4 --no-aug`."""
+    """Turns `batch_size=4, no_aug=True` into `--batch-size 4 --no-aug`.
+
+    A tuple gives a flag several values, and a list repeats the flag.
+    """
     words = [built("stepc"), *arguments]
     for name, value in flags.items():
-        values = () if value is True else value if isinstance(value, tuple) else (value,)
-        words += [f"--{name.replace('_', '-')}", *values]
+        for item in value if isinstance(value, list) else [value]:
+            values = () if item is True else item if isinstance(item, tuple) else (item,)
+            words += [f"--{name.replace('_', '-')}", *values]
     return [str(word) for word in words]
 
 

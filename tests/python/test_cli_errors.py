@@ -78,6 +78,21 @@ NO_COMPILER = {"CC": "no-such-compiler", "STEPC_CACHE": "empty-cache"}
         ({"model": "convnext_atto"}, 2, "larger --img-size than 12x12"),
         ({"model": "resnet18", "batch_size": 1}, 2, "at least 2 images"),
         ({"batch_size": 1000, "img_size": 8192, "model": "resnet50"}, 1, "--batch-size"),
+        ({"group": "head.*:lr=1"}, 2, "head.*"),
+        ({"group": ["fc.*:lr=1", "*.bias:lr=2"]}, 2, "fc.bias"),
+        ({"group": "fc.*:warmup-epochs=2"}, 2, "--group 'fc.*:warmup-epochs=2': --warmup-epochs 2"),
+        ({"group": "conv1.*:lr=1", "freeze_backbone": True}, 2, "conv1.*"),
+        ({"freeze": "stem.*"}, 2, "stem.*"),
+        ({"freeze": "stem.*", "freeze_backbone": True}, 2, "stem.*"),
+        ({"freeze": "*"}, 2, "frozen"),
+        ({"freeze": "fc.*", "freeze_backbone": True}, 2, "frozen"),
+        ({"task": "simclr", "batch_size": 1}, 2, "a --batch-size of at least 2"),
+        ({"task": "simclr", "data": "empty"}, 2, "empty has no training images"),
+        ({"task": "simclr", "data": "data/a", "val_fraction": 0.2}, 2, "a share of each class"),
+        ({"task": "simclr", "freeze_backbone": True}, 2, "for a linear probe, leave out --task"),
+        ({"task": "simclr", "no_aug": True}, 2, "does not take --no-aug"),
+        ({"task": "simclr", "num_classes": 3}, 2, "does not take --num-classes"),
+        ({"task": "simclr", "val_data": "data"}, 2, "does not take --val-data"),
         ({"environment": NO_COMPILER}, 1, "no-such-compiler"),
     ],
 )
@@ -107,6 +122,7 @@ def test_an_existing_run_or_file_is_refused(here):
         ("hub/config.json", "hub/config.json"),
         ("hub/model.safetensors", "empty/model.safetensors"),
         ("hub/model.safetensors", "run/best.safetensors"),
+        ("hub/model.safetensors", "run/ema.safetensors"),
         ("hub/config.json", "empty/metrics.jsonl"),
     ],
 )
@@ -180,7 +196,21 @@ def test_a_result_that_cannot_be_written_is_a_failure():
         ("train --mean 124 116 104", "divide --mean and --std by 255"),
         ("help trian", "did you mean train?"),
         ("eval run/best.safetensors --data data", "is a file, not a run; give the run's folder"),
-        ("train --opt sg", "one of sgd|nesterov|adamw"),
+        ("train --opt sg", "one of sgd|nesterov|adam|adamw|lars|lamb"),
+        ("train --decay-milestones 3,6", "no commas, as in --decay-milestones 30 60"),
+        ("train --decay-milestones " + "1 " * 33, "at most 32 numbers"),
+        ("train --model-ema-decay 1", "to below 1"),
+        ("train --group fc.*", "--group 'fc.*': give a pattern of names, a colon and settings"),
+        ("train --group lr=1", "give a pattern"),
+        ("train --group :lr=1", "the pattern before the colon is empty"),
+        ("train --group fc.*:lr=1,sgd", "'sgd' is not key=value"),
+        ("train --group fc.*:lr=", "lr has no value"),
+        ("train --group fc.*:lr=1,lr=2", "lr is given twice"),
+        ("train --group fc.*:lr=fast", "--group 'fc.*:lr=fast': --lr must be a number"),
+        ("train --group fc.*:shed=none", "unknown key 'shed' (did you mean sched?)"),
+        ("train --group fc.*:clip-grad=1", "--clip-grad cannot differ by group"),
+        ("eval run --data data --weights ema", "only training with --model-ema"),
+        ("predict run --embeddings data/a/0.jpg data/b", "no .npy file, so stepc will not replace"),
         ("train --json=yes", "takes no value"),
         ("bench --model resnet8 --weights last", "none come from a run"),
         ("eval run --data data --lr 1", "eval does not take --lr"),
@@ -201,6 +231,7 @@ def test_wrong_usage(line, fragment):
     [
         ({"format_version": 2, "model": 7}, "format version 2 needs a newer stepc"),
         ({"format_version": None}, '"format_version" is missing'),
+        ({"task": "segment"}, '"task" must be classify or simclr'),
         ({"model": "vgg"}, "unknown model 'vgg'"),
         ({"classes": ["a", 1, "c"]}, 'item 2 of "classes"'),
         ({"classes": ["a", "b"]}, "fc.weight"),
@@ -216,6 +247,14 @@ def test_a_wrong_config_is_refused_by_key(here, change, fragment):
     config["preprocessing"] |= change
     (here / "run/config.json").write_text(json.dumps(config | change))
     assert fragment in cli.refusal(2, "predict", "run", "data")
+
+
+def test_a_config_without_a_task_is_a_classifiers(here):
+    expected = cli.predictions("run", "data")
+    config = cli.config(here / "run")
+    assert config.pop("task") == "classify"
+    (here / "run/config.json").write_text(json.dumps(config))
+    assert cli.predictions("run", "data") == expected
 
 
 def test_a_config_saved_on_windows(here):
