@@ -328,9 +328,10 @@ static void distortions_come_at_their_rates_and_strengths(void **state)
         unchanged += red == colour[0] && green == colour[1] && blue == colour[2];
         if (red == green && green == blue) {
             greys++;
-            levels[0] = fmin(levels[0], red / 92);
-            levels[1] = fmax(levels[1], red / 92);
         } else {
+            double level = (red + green + blue) / (colour[0] + colour[1] + colour[2]);
+            levels[0] = fmin(levels[0], level);
+            levels[1] = fmax(levels[1], level);
             double hue = atan2(sqrt(3) * (green - blue), 2 * red - green - blue) * 180 / M_PI;
             hues[0] = fmin(hues[0], hue);
             hues[1] = fmax(hues[1], hue);
@@ -339,7 +340,7 @@ static void distortions_come_at_their_rates_and_strengths(void **state)
     assert_in_range(greys, 160, 240);
     assert_in_range(unchanged, 125, 195);
     assert_true(fabs(hues[0] + 36) < 5 && fabs(hues[1] - 36) < 5);
-    assert_true(fabs(levels[0] - 0.6) < 0.1 && fabs(levels[1] - 1.4) < 0.1);
+    assert_true(fabs(levels[0] - 0.6) < 0.05 && fabs(levels[1] - 1.4) < 0.05);
     stepc_image_free(&image);
 }
 
