@@ -10,7 +10,9 @@
 #include "support/random_graph.h"
 #include "support/test.h"
 
-static const double tolerance = 1e-4;
+/* For 16 bits, some 30 times the rounding error of one element. */
+static const double tolerances[] = {
+    [STEPC_PRECISION_F32] = 1e-4, [STEPC_PRECISION_BF16] = 0x1p-4, [STEPC_PRECISION_F16] = 0x1p-6};
 /* Random graphs are full of results that cancel to zero, such as the gradient of a bias before a
  * normalization, and keep the rounding error of their terms. So each norm gets this share of the
  * largest norm added. */
@@ -99,6 +101,7 @@ static void compare(const random_graph *random, const random_step *steps, int64_
 static void check_graph(const random_graph *random)
 {
     static const int64_t batches[] = {1, RANDOM_GRAPH_MAX_BATCH, 4};
+    double tolerance = tolerances[random->precision];
     random_step steps[VARIANTS];
     for (int v = 0; v < VARIANTS; v++) {
         setenv("STEPC_DEBUG", variants[v].debug, 1);
@@ -137,8 +140,23 @@ static void test_cpu_matches_reference(void **unused)
     }
 }
 
+/* Rounding moves values across kinks, so these graphs have none. */
+static void test_16_bits_follow_reference(void **unused)
+{
+    (void)unused;
+    seed_range seeds = seeds_to_try(6);
+    for (uint64_t seed = seeds.first; seed <= seeds.last; seed++) {
+        setenv("STEPC_ISA", instruction_set_for(seed / 2), 1);
+        random_graph *random = random_graph_create(seed, true);
+        random->precision = seed % 2 ? STEPC_PRECISION_BF16 : STEPC_PRECISION_F16;
+        check_graph(random);
+        random_graph_free(random);
+    }
+}
+
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(test_cpu_matches_reference)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(test_cpu_matches_reference),
+                                       cmocka_unit_test(test_16_bits_follow_reference)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -18,6 +18,7 @@ typedef struct {
     int input_count, output_count;
     stepc_shape inputs[RANDOM_GRAPH_CAPACITY];  /* All float32. */
     stepc_shape outputs[RANDOM_GRAPH_CAPACITY]; /* All float32, named "0", "1" and so on. */
+    stepc_precision precision;                  /* Of the steps made from it. */
     stepc_text listing;                         /* What was built, to show on a failure. */
 } random_graph;
 

@@ -36,11 +36,15 @@ random_step random_step_create(const random_graph *random, const char *device, i
     stepc_step_options options = {.loss = random->loss,
                                   .optimizer.build = build_update,
                                   .device = device,
-                                  .threads = threads};
+                                  .threads = threads,
+                                  .precision = random->precision};
     stepc_error err;
     stepc_status status =
         stepc_compile(random->graph, compiled.state, &options, &compiled.step, &err);
     expect_ok_or_list(random, status, &err);
+    /* Summed losses would overflow at the first scale. */
+    if (random->precision == STEPC_PRECISION_F16)
+        expect_ok(stepc_state_set(compiled.state, "stepc.loss_scale", 4, &err), &err);
     return compiled;
 }
 

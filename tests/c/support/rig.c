@@ -40,11 +40,25 @@ int rig_tear_down(void **context)
     return result;
 }
 
-stepc_status rig_try_compile(rig *r, stepc_value *loss, stepc_optimizer optimizer)
+stepc_status rig_try_options(rig *r, stepc_step_options options)
 {
-    stepc_step_options options = {.loss = loss, .optimizer = optimizer, .device = r->device};
+    options.device = r->device;
     stepc_step_free(r->step);
     return stepc_compile(r->g, r->state, &options, &r->step, &r->err);
+}
+
+void rig_train(rig *r, stepc_value *terms, stepc_step_options options)
+{
+    static const stepc_sgd_options descent = {.update.rate = 1};
+    options.loss = stepc_sum(r->g, terms, stepc_all_axes(terms), false);
+    if (!options.optimizer.build)
+        options.optimizer = stepc_sgd(&descent);
+    expect_ok(rig_try_options(r, options), &r->err);
+}
+
+stepc_status rig_try_compile(rig *r, stepc_value *loss, stepc_optimizer optimizer)
+{
+    return rig_try_options(r, (stepc_step_options){.loss = loss, .optimizer = optimizer});
 }
 
 void rig_compile(rig *r, stepc_value *loss, stepc_optimizer optimizer)

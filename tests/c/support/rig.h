@@ -32,6 +32,11 @@ void rig_restart(rig *r, uint64_t seed);
 stepc_status rig_try_compile(rig *r, stepc_value *loss, stepc_optimizer optimizer);
 void rig_compile(rig *r, stepc_value *loss, stepc_optimizer optimizer);
 
+/* These two use the rig's device. The second minimises the sum of `terms`, by default with plain
+ * SGD at rate 1. */
+stepc_status rig_try_options(rig *r, stepc_step_options options);
+void rig_train(rig *r, stepc_value *terms, stepc_step_options options);
+
 /* Compiles a forward step whose output "y" is `value`. */
 void rig_compile_output(rig *r, stepc_value *value);
 
