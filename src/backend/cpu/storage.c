@@ -41,12 +41,13 @@ static bool inherits_magnitude(const stepc_term *term)
 static void note_sources(stepc_term *term)
 {
     stepc_term *whole = term->kind == STEPC_TERM_PIECE ? term->target : term;
-    whole->follows_input = whole->follows_input || term->kind == STEPC_TERM_INPUT;
+    whole->follows_batch =
+        whole->follows_batch || term->kind == STEPC_TERM_INPUT || !stepc_dim_is_fixed(term->count);
     if (own_magnitude(term) > whole->magnitude)
         whole->magnitude = own_magnitude(term);
     for (int i = 0; i < term->operand_count; i++) {
         const stepc_term *source = term->operands[i].term;
-        whole->follows_input = whole->follows_input || source->follows_input;
+        whole->follows_batch = whole->follows_batch || source->follows_batch;
         /* A statistic that is stretched over a tensor only shifts or scales it. */
         bool matters = source->magnitude == STEPC_MAGNITUDE_HUGE ||
                        !stepc_walk_repeats(&term->operands[i].walk);
@@ -81,7 +82,7 @@ static bool can_be_narrow(const stepc_term *term)
     bool is_written_by_code = (term->kind == STEPC_TERM_MAP && !term->is_per_row) ||
                               term->kind == STEPC_TERM_JOIN || stepc_takes_epilogue(term);
     return is_written_by_code && term->is_stored && term->dtype == STEPC_F32 && !term->is_output &&
-           !term->stays_exact && term->node->phase != STEPC_PHASE_UPDATE && term->follows_input &&
+           !term->stays_exact && term->node->phase != STEPC_PHASE_UPDATE && term->follows_batch &&
            term->reaches_kernel &&
            term->magnitude <=
                (term->is_kernel_operand ? STEPC_MAGNITUDE_WIDE : STEPC_MAGNITUDE_TAME);

@@ -90,7 +90,7 @@ struct stepc_term {
     /* Set by the choice of storage. */
     stepc_storage storage;
     stepc_magnitude magnitude;
-    bool follows_input, reaches_kernel, is_kernel_operand, stays_exact;
+    bool follows_batch, reaches_kernel, is_kernel_operand, stays_exact;
 
     /* Used while emitting and planning. */
     uint64_t emitted_scope;
