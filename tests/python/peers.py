@@ -34,7 +34,9 @@ def randomise_vectors(module):
     """Fresh residual scales are about 0 and biases exactly so, which would hide whole branches."""
     generator = torch.Generator().manual_seed(1)
     for name, tensor in module.state_dict().items():
-        if tensor.ndim == 1 or name.endswith("gain"):
+        if name.endswith("gain"):
+            tensor.uniform_(0.5, 1.5, generator=generator)
+        elif tensor.ndim == 1:
             centred = name.endswith(("bias", "running_mean"))
             tensor.uniform_(*((-0.2, 0.2) if centred else (0.25, 0.75)), generator=generator)
     return module

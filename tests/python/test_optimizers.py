@@ -126,7 +126,9 @@ def changes(after, before):
 
 
 def assert_same_update(peer, optimizers, state, step, seed):
-    """From the peer's weights, with random gradients or, without a seed, zeros."""
+    """From the peer's weights in float32, with random gradients or, without a seed, zeros."""
+    for parameter in peer.parameters():
+        parameter.detach().copy_(parameter.float())
     copy_to_state(peer, state)
     before = arrays(peer)
     for index, parameter in enumerate(peer.parameters()):
