@@ -20,6 +20,7 @@ build|libexif-dev|libexif-devel|libexif|pkg-config libexif
 build|zlib1g-dev|zlib-devel|zlib|pkg-config zlib
 demo|dataset-fashion-mnist|||test -d "${FASHION_MNIST-}"
 test|libcmocka-dev|libcmocka-devel|cmocka|pkg-config cmocka
+test|graphviz|graphviz|graphviz|command -v dot
 python|python3 python3-venv|python3|python|python3 -c 'import ensurepip, venv'
 package|git|git|git|command -v git
 lint|clang-format|clang-tools-extra|clang|command -v "${CLANG_FORMAT:-clang-format}"

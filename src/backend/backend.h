@@ -4,6 +4,8 @@
 #define STEPC_BACKEND_BACKEND_H
 
 #include "backend/calls.h"
+#include "backend/description.h"
+#include "backend/profile.h"
 #include "backend/workspace.h"
 #include "graph/op.h"
 #include "runtime/check.h"
@@ -16,6 +18,7 @@ typedef struct {
     int threads;
     stepc_precision precision;
     stepc_calls *calls;
+    stepc_profile *profile;     /* For the device to initialise and to keep. */
     stepc_workspace *workspace; /* For the device to reserve; outputs lie in it. */
     stepc_report *report;       /* The device fills in what only it knows. */
 } stepc_job;
@@ -29,6 +32,9 @@ typedef struct {
     /* False, with no variable changed, if a check or a callback fails. */
     bool (*run)(void *program, const void *const *inputs, stepc_failed_check *failure);
     const void *(*output)(const void *program, size_t index);
+    /* Adds to the description, and disturbs no reservation. False if the arena would be too large
+     * to count. */
+    bool (*describe)(const void *program, stepc_description *description);
     void (*release)(void *program);
 } stepc_backend;
 

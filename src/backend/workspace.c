@@ -10,14 +10,19 @@ enum {
     SMALLEST_PAGE = 4096
 };
 
+stepc_status stepc_fail_unaddressable(int64_t batch, stepc_error *err)
+{
+    return stepc_fail(err, STEPC_ERR_MEMORY,
+                      "a batch of %" PRId64 " needs more memory than can be addressed; "
+                      "use a smaller batch",
+                      batch);
+}
+
 stepc_status stepc_workspace_reserve(stepc_workspace *workspace, int64_t bytes, int64_t batch,
                                      stepc_error *err)
 {
     if (bytes < 0)
-        return stepc_fail(err, STEPC_ERR_MEMORY,
-                          "a batch of %" PRId64 " needs more memory than can be addressed; "
-                          "use a smaller batch",
-                          batch);
+        return stepc_fail_unaddressable(batch, err);
     if (workspace->data && bytes <= workspace->bytes)
         return STEPC_OK;
 

@@ -17,6 +17,9 @@ typedef struct {
 stepc_status stepc_workspace_reserve(stepc_workspace *workspace, int64_t bytes, int64_t batch,
                                      stepc_error *err);
 
+/* The error for a batch whose bytes cannot be counted. */
+stepc_status stepc_fail_unaddressable(int64_t batch, stepc_error *err);
+
 void stepc_workspace_free(stepc_workspace *workspace);
 
 #endif

@@ -1,5 +1,6 @@
 #include "base/text.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -58,4 +59,17 @@ char *stepc_format(const char *format, ...)
     stepc_text_vadd(&text, format, arguments);
     va_end(arguments);
     return text.data;
+}
+
+stepc_number_text stepc_grouped(int64_t count)
+{
+    char digits[24];
+    stepc_number_text grouped = {0};
+    char *end = grouped.text;
+    for (int length = snprintf(digits, sizeof digits, "%" PRId64, count), i = 0; i < length; i++) {
+        if (i > 0 && (length - i) % 3 == 0)
+            *end++ = ',';
+        *end++ = digits[i];
+    }
+    return grouped;
 }

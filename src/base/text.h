@@ -5,6 +5,7 @@
 #include <stdarg.h>
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 #include "stepc/api.h"
 
@@ -25,5 +26,13 @@ void stepc_text_free(stepc_text *text);
 
 /* A formatted string for the caller to free, or NULL without memory. */
 char *stepc_format(const char *format, ...) STEPC_PRINTF(1, 2);
+
+/* "25,557,032", by value so that it can stand among the arguments of a message. */
+typedef struct {
+    char text[32];
+} stepc_number_text;
+
+/* `count` is not negative. */
+stepc_number_text stepc_grouped(int64_t count);
 
 #endif

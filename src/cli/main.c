@@ -11,7 +11,8 @@ enum {
 };
 
 static const stepc_command *const commands[] = {&stepc_train_command, &stepc_eval_command,
-                                                &stepc_predict_command, &stepc_bench_command};
+                                                &stepc_predict_command, &stepc_bench_command,
+                                                &stepc_explain_command};
 
 static void print_overview(FILE *stream)
 {

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/common.h"
+#include "base/json.h"
 #include "cli/flags.h"
 #include "train/config.h"
 
@@ -58,20 +59,6 @@ void stepc_print_help(const stepc_command *command)
     putchar('\n');
 }
 
-/* A path need not be UTF-8, but JSON must be. */
-static json_t *text_to_json(const char *text)
-{
-    json_t *json = json_string(text);
-    char *ascii = json ? NULL : strdup(text);
-    if (!ascii)
-        return json;
-    for (char *c = ascii; *c; c++)
-        *c = *c & 0x80 ? '?' : *c;
-    json = json_string(ascii);
-    free(ascii);
-    return json;
-}
-
 /* JSON's null for an empty list. */
 static json_t *list_to_json(stepc_flag_kind kind, const void *field)
 {
@@ -80,7 +67,7 @@ static json_t *list_to_json(stepc_flag_kind kind, const void *field)
     int64_t count = numbers ? numbers->count : texts->count;
     json_t *list = count > 0 ? json_array() : json_null();
     for (int64_t i = 0; i < count; i++) {
-        json_t *item = numbers ? json_real(numbers->at[i]) : text_to_json(texts->items[i]);
+        json_t *item = numbers ? json_real(numbers->at[i]) : stepc_json_text(texts->items[i]);
         if (json_array_append_new(list, item) != 0) {
             json_decref(list);
             return NULL;
@@ -100,7 +87,7 @@ static json_t *value_to_json(stepc_flag_kind kind, const void *field)
         return *(const int64_t *)field == STEPC_UNSET ? json_null()
                                                       : json_integer(*(const int64_t *)field);
     if (kind == STEPC_FLAG_TEXT || kind == STEPC_FLAG_CHOICE)
-        return *(const char *const *)field ? text_to_json(*(const char *const *)field)
+        return *(const char *const *)field ? stepc_json_text(*(const char *const *)field)
                                            : json_null();
     const double *real = field;
     if (isnan(*real))

@@ -116,7 +116,8 @@ static stepc_node *new_node(stepc_graph *g, const stepc_op *op, stepc_value *con
                          .out = out,
                          .attr = *attr,
                          .scope = g->scope.path,
-                         .phase = g->phase};
+                         .phase = g->phase,
+                         .made_for = g->made_for};
     node->attr.text = text;
     node->attr.custom = custom;
     for (int i = 0; i < arity.operands; i++)

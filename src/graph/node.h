@@ -65,6 +65,7 @@ struct stepc_node {
     stepc_attributes attr;
     const char *scope;
     stepc_phase phase;
+    const stepc_op *made_for; /* The operation whose gradient or decomposition it is part of. */
     stepc_node *previous, *next;
     stepc_node *next_in_bucket;
 };
@@ -84,6 +85,7 @@ struct stepc_graph {
     /* Given to new nodes. */
     stepc_scope scope;
     stepc_phase phase;
+    const stepc_op *made_for;
 
     int64_t random_streams;
     int64_t minimum_batch;

@@ -130,9 +130,9 @@ static int64_t bytes_in_arena(const stepc_executor *self, const stepc_buffer *bu
     }
 }
 
-static int64_t slots_begin(const stepc_executor *self)
+int64_t stepc_executor_thread_bytes(const stepc_executor *executor)
 {
-    return self->thread_stride * self->setup.threads;
+    return executor->thread_stride * executor->setup.threads;
 }
 
 int64_t stepc_executor_bind(stepc_executor *executor, int64_t batch)
@@ -159,7 +159,7 @@ int64_t stepc_executor_bind(stepc_executor *executor, int64_t batch)
                                           .last_launch = buffer->last_launch};
     }
     int64_t bytes = stepc_place_slots(executor->slots, plan->buffer_count, executor->slot_order);
-    executor->arena_bytes = bytes < 0 ? -1 : slots_begin(executor) + bytes;
+    executor->arena_bytes = bytes < 0 ? -1 : stepc_executor_thread_bytes(executor) + bytes;
     return executor->arena_bytes;
 }
 
@@ -183,9 +183,15 @@ double stepc_executor_flops(const stepc_executor *executor, size_t launch)
     }
 }
 
+int64_t stepc_executor_buffer_bytes(const stepc_executor *executor, size_t buffer)
+{
+    return executor->slots[buffer].bytes;
+}
+
 int64_t stepc_executor_output_offset(const stepc_executor *executor, size_t output)
 {
-    return slots_begin(executor) + executor->slots[executor->setup.plan->outputs[output]].offset;
+    return stepc_executor_thread_bytes(executor) +
+           executor->slots[executor->setup.plan->outputs[output]].offset;
 }
 
 /* ---- Running ---- */
@@ -197,7 +203,7 @@ static char *address_of(const stepc_executor *self, const stepc_memory *memory, 
         return (char *)memory->inputs[buffer->index]; /* Only read. */
     if (buffer->kind == STEPC_BUFFER_VARIABLE)
         return memory->variables[buffer->index];
-    return memory->arena + slots_begin(self) + self->slots[index].offset;
+    return memory->arena + stepc_executor_thread_bytes(self) + self->slots[index].offset;
 }
 
 static stepc_epilogue code_of(const stepc_executor *self, const stepc_launch *launch,

@@ -40,6 +40,10 @@ int64_t stepc_executor_bind(stepc_executor *executor, int64_t batch);
 /* Of a launch's matrix product or convolution at the bound batch size; 0 for other launches. */
 double stepc_executor_flops(const stepc_executor *executor, size_t launch);
 
+/* At the bound batch size: what a buffer takes of the arena, and what the threads' scratch does. */
+int64_t stepc_executor_buffer_bytes(const stepc_executor *executor, size_t buffer);
+int64_t stepc_executor_thread_bytes(const stepc_executor *executor);
+
 /* False if a check or a call fails. All of them come before the first write to a variable. */
 bool stepc_executor_run(stepc_executor *executor, const stepc_memory *memory,
                         stepc_failed_check *failure);

@@ -64,6 +64,7 @@ stepc_status stepc_stage_compile(stepc_stage *stage, stepc_graph *source, stepc_
                      .threads = options->threads ? options->threads : stepc_default_threads(),
                      .precision = options->precision,
                      .calls = &stage->calls,
+                     .profile = &stage->profile,
                      .workspace = &stage->workspace,
                      .report = &stage->report};
     return stage->backend->compile(&job, &stage->program, err);
@@ -73,15 +74,15 @@ void stepc_stage_free(stepc_stage *stage)
 {
     if (stage->program)
         stage->backend->release(stage->program);
+    stepc_profile_free(&stage->profile);
     stepc_workspace_free(&stage->workspace);
     stepc_graph_free(stage->graph);
     stepc_graph_free(stage->source);
     *stage = (stepc_stage){0};
 }
 
-stepc_status stepc_stage_reserve(stepc_stage *stage, int64_t batch, stepc_error *err)
+stepc_status stepc_stage_check_batch(const stepc_stage *stage, int64_t batch, stepc_error *err)
 {
-    stage->has_results = false;
     if (batch < 1)
         return stepc_fail(err, STEPC_ERR_INPUT, "the batch size is %" PRId64 "; the least is 1",
                           batch);
@@ -89,11 +90,18 @@ stepc_status stepc_stage_reserve(stepc_stage *stage, int64_t batch, stepc_error 
         return stepc_fail(err, STEPC_ERR_SHAPE,
                           "%s (the batch size is %" PRId64 "; the least is %" PRId64 ")",
                           stage->graph->minimum_batch_reason, batch, stage->graph->minimum_batch);
+    return STEPC_OK;
+}
+
+stepc_status stepc_stage_reserve(stepc_stage *stage, int64_t batch, stepc_error *err)
+{
+    stage->has_results = false;
+    STEPC_TRY(stepc_stage_check_batch(stage, batch, err));
     if (batch == stage->reserved_batch)
         return STEPC_OK;
     stage->reserved_batch = 0;
     STEPC_TRY(stage->backend->reserve(stage->program, batch, err));
-    stage->reserved_batch = batch;
+    stage->reserved_batch = stage->last_batch = batch;
     return STEPC_OK;
 }
 

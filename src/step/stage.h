@@ -17,11 +17,13 @@ typedef struct {
     const stepc_tensor **tensors;   /* For each variable. */
     stepc_tensor *compiled_layouts; /* The same, as they were at compile time. */
     stepc_calls calls;
+    stepc_profile profile;
     const stepc_backend *backend;
     void *program;
     stepc_workspace workspace;
     stepc_report report;    /* What the device fills in. */
     int64_t reserved_batch; /* 0 if none is. */
+    int64_t last_batch;     /* Reserved or run, even if its memory has been given back. */
     bool has_results;
     const stepc_node *failed_check; /* Of the last run, in `graph`, or NULL. */
 } stepc_stage;
@@ -32,6 +34,7 @@ stepc_status stepc_stage_compile(stepc_stage *stage, stepc_graph *source, stepc_
                                  const stepc_step_options *options, stepc_error *err);
 void stepc_stage_free(stepc_stage *stage);
 
+stepc_status stepc_stage_check_batch(const stepc_stage *stage, int64_t batch, stepc_error *err);
 stepc_status stepc_stage_reserve(stepc_stage *stage, int64_t batch, stepc_error *err);
 void stepc_stage_release_memory(stepc_stage *stage);
 

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "step/diagnose.h"
 #include "step/pipeline.h"
 #include "transform/accumulation.h"
 #include "transform/averages.h"
@@ -96,8 +97,11 @@ stepc_status stepc_compile(const stepc_graph *graph, stepc_state *state,
 
 void stepc_step_free(stepc_step *step)
 {
-    for (size_t i = 0; step && i < step->stage_count; i++)
+    if (!step)
+        return;
+    for (size_t i = 0; i < step->stage_count; i++)
         stepc_stage_free(&step->stages[i]);
+    stepc_probe_free(&step->probe);
     free(step);
 }
 
@@ -126,6 +130,15 @@ void stepc_step_release_memory(stepc_step *step)
         stepc_stage_release_memory(&step->stages[i]);
 }
 
+static stepc_status run_stage(stepc_step *step, stepc_stage *stage, int64_t batch,
+                              const void *const *inputs, size_t input_count, stepc_error *err)
+{
+    stepc_status status = stepc_stage_run(stage, batch, inputs, input_count, err);
+    if (status != STEPC_OK)
+        stepc_diagnose(step, stage, batch, inputs, err);
+    return status;
+}
+
 static void count_update(stepc_step *step, const stepc_stage *stage)
 {
     stepc_report *report = &step->report;
@@ -139,7 +152,7 @@ static stepc_status update_after(stepc_step *step, int64_t runs, stepc_error *er
 {
     if (step->stage_count == 1 || read_scalar(step, STEPC_ACCUMULATED_RUNS, 0) < (double)runs)
         return STEPC_OK;
-    STEPC_TRY(stepc_stage_run(&step->stages[1], 1, NULL, 0, err));
+    STEPC_TRY(run_stage(step, &step->stages[1], 1, NULL, 0, err));
     count_update(step, &step->stages[1]);
     return STEPC_OK;
 }
@@ -149,7 +162,7 @@ static stepc_status run(stepc_step *step, int64_t batch, const void *const *inpu
 {
     step->stages->has_results = false;
     STEPC_TRY(prepare_update(step, err));
-    STEPC_TRY(stepc_stage_run(step->stages, batch, inputs, input_count, err));
+    STEPC_TRY(run_stage(step, step->stages, batch, inputs, input_count, err));
     step->report.steps++;
     if (step->trains && step->stage_count == 1)
         count_update(step, step->stages);

@@ -2,7 +2,7 @@
 #ifndef STEPC_STEP_STEP_H
 #define STEPC_STEP_STEP_H
 
-#include "step/stage.h"
+#include "step/probe.h"
 
 struct stepc_step {
     /* The first runs for each batch. When gradients are accumulated, a second makes the update. */
@@ -13,6 +13,7 @@ struct stepc_step {
     int64_t accumulate; /* At least 1. */
     bool trains;
     stepc_report report;
+    stepc_probe probe; /* Compiled when a value first is not finite. */
 };
 
 #endif

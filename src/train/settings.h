@@ -68,6 +68,7 @@ typedef struct {
     const char *embeddings;
 
     int64_t topk;
+    bool kernels, profile, dot;
     bool json, help;
 } stepc_settings;
 

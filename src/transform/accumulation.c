@@ -9,6 +9,13 @@
 
 #define SAVED_PREFIX "stepc.saved."
 
+bool stepc_serves_accumulation(const char *variable)
+{
+    static const char sums[] = "stepc.accumulated";
+    return strncmp(variable, sums, strlen(sums)) == 0 ||
+           strncmp(variable, SAVED_PREFIX, strlen(SAVED_PREFIX)) == 0;
+}
+
 static stepc_value *scalar_sum(stepc_graph *g, const char *name)
 {
     return stepc_variable(g, name, STEPC_ROLE_PROGRESS, STEPC_F64, STEPC_SCALAR, (stepc_init){0});

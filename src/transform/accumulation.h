@@ -8,6 +8,9 @@
 /* Counts the batches in the sums. */
 #define STEPC_ACCUMULATED_RUNS "stepc.accumulated_runs"
 
+/* Whether a variable is one of the sums, or a copy that a skipped update goes back to. */
+bool stepc_serves_accumulation(const char *variable);
+
 /* ---- For each batch ---- */
 
 /* Adds the gradients and the loss, each `samples` times. */

@@ -78,7 +78,9 @@ static void propagate(stepc_graph *g, const stepc_node *node, adjoint *adjoints)
         return;
     }
     stepc_value *dx[STEPC_MAX_OPERANDS] = {0};
+    g->made_for = node->op;
     node->op->gradient(g, node, dy, dx);
+    g->made_for = NULL;
     for (int i = 0; i < node->operand_count; i++)
         if (dx[i] && adjoints[node->in[i]->id].depends_on_parameter)
             accumulate(g, node, node->in[i], dx[i], &adjoints[node->in[i]->id]);

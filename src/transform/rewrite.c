@@ -37,6 +37,7 @@ static void rebuild_node(stepc_graph *g, const stepc_node *node, const stepc_rew
     if (strcmp(g->scope.path, node->scope) != 0)
         g->scope.path = copy_text(g, node->scope);
     g->phase = node->phase;
+    g->made_for = node->made_for;
     stepc_node *copy = NULL;
     if (!rules->replace || !rules->replace(g, node, operands, results, rules->context))
         copy = stepc_add_node(g, node->op, operands, &node->attr);
@@ -67,6 +68,7 @@ void stepc_rewrite_into(stepc_graph *g, const stepc_graph *source, stepc_rewrite
         if (is_kept(node, &rules, records))
             rebuild_node(g, node, &rules, records);
     g->scope.path = "";
+    g->made_for = NULL;
     for (size_t i = 0; i < rules.tracked_count; i++)
         if (rules.tracked[i])
             rules.tracked[i] = records[rules.tracked[i]->id].rebuilt;
@@ -138,9 +140,11 @@ static bool decompose(stepc_graph *g, const stepc_node *node, stepc_value *const
                       stepc_value **results, const void *context)
 {
     (void)context;
-    if (node->op->decompose)
-        *results = node->op->decompose(g, operands, &node->attr);
-    return node->op->decompose;
+    if (!node->op->decompose)
+        return false;
+    g->made_for = node->made_for ? node->made_for : node->op;
+    *results = node->op->decompose(g, operands, &node->attr);
+    return true;
 }
 
 stepc_graph *stepc_decompose(const stepc_graph *source)

@@ -1,8 +1,10 @@
 /* The CPU device: builds a program for this machine, loads its code and runs its plan. */
+#include <stdio.h>
 #include <stdlib.h>
 
+#include "backend/cpu/describe.h"
 #include "backend/cpu/module.h"
-#include "backend/cpu/profile.h"
+#include "runtime/executor.h"
 
 typedef struct {
     stepc_job job;
@@ -14,7 +16,7 @@ typedef struct {
     stepc_executor *executor;
     size_t variable_count;
     void **variables;
-    stepc_profile profile;
+    int64_t batch;
 } cpu_step;
 
 static stepc_status out_of_memory(stepc_error *err)
@@ -55,21 +57,21 @@ static stepc_status start_executor(cpu_step *self, stepc_error *err)
                           self->job.threads);
     self->variable_count = stepc_count_nodes(self->job.graph, &stepc_op_variable);
     self->variables = calloc(self->variable_count + 1, sizeof *self->variables);
-    self->profile.fastest = calloc(self->program.plan.launch_count + 1, sizeof(double));
-    if (!self->variables || !self->profile.fastest)
+    self->job.profile->is_on = self->target.prints_plan;
+    if (!self->variables || !stepc_profile_init(self->job.profile, self->program.plan.launch_count))
         return out_of_memory(err);
-    self->executor = stepc_executor_create(
-        &(stepc_executor_setup){.plan = &self->program.plan,
-                                .functions = self->functions,
-                                .kernels = self->target.kernels,
-                                .caches = self->target.caches,
-                                .pool = self->pool,
-                                .threads = self->job.threads,
-                                .poisons = self->target.poisons,
-                                .call = call,
-                                .call_context = self->job.calls,
-                                .observer = self->target.prints_plan ? stepc_profile_launch : NULL,
-                                .observer_context = &self->profile});
+    self->executor =
+        stepc_executor_create(&(stepc_executor_setup){.plan = &self->program.plan,
+                                                      .functions = self->functions,
+                                                      .kernels = self->target.kernels,
+                                                      .caches = self->target.caches,
+                                                      .pool = self->pool,
+                                                      .threads = self->job.threads,
+                                                      .poisons = self->target.poisons,
+                                                      .call = call,
+                                                      .call_context = self->job.calls,
+                                                      .observer = stepc_profile_kernel,
+                                                      .observer_context = self->job.profile});
     return self->executor ? STEPC_OK : out_of_memory(err);
 }
 
@@ -93,6 +95,7 @@ static stepc_status compile(const stepc_job *job, void **program, stepc_error *e
 static stepc_status reserve(void *program, int64_t batch, stepc_error *err)
 {
     cpu_step *self = program;
+    self->batch = batch;
     int64_t bytes = stepc_executor_bind(self->executor, batch);
     STEPC_TRY(stepc_workspace_reserve(self->job.workspace, bytes, batch, err));
     stepc_report *report = self->job.report;
@@ -108,7 +111,7 @@ static bool run(void *program, const void *const *inputs, stepc_failed_check *fa
     cpu_step *self = program;
     for (size_t i = 0; i < self->variable_count; i++)
         self->variables[i] = self->job.variables[i]->data;
-    self->profile.last_time = stepc_seconds();
+    stepc_profile_start(self->job.profile, self->batch);
     return stepc_executor_run(self->executor,
                               &(stepc_memory){self->job.workspace->data, inputs, self->variables},
                               failure);
@@ -120,18 +123,35 @@ static const void *output(const void *program, size_t index)
     return self->job.workspace->data + stepc_executor_output_offset(self->executor, index);
 }
 
+static bool describe(const void *program, stepc_description *description)
+{
+    const cpu_step *self = program;
+    return stepc_describe_program(&self->job, &self->target, &self->program, description);
+}
+
+static void print_plan(const cpu_step *self)
+{
+    int64_t batch = self->batch ? self->batch : self->job.graph->minimum_batch;
+    stepc_description description = {.batch = batch, .shows_times = true, .kernels = json_array()};
+    stepc_text table = {0};
+    if (describe(self, &description))
+        stepc_add_kernel_table(&table, description.kernels);
+    fputs(stepc_text_string(&table), stderr);
+    stepc_text_free(&table);
+    json_decref(description.kernels);
+}
+
 static void release(void *program)
 {
     cpu_step *self = program;
     if (self->executor && self->target.prints_plan)
-        stepc_print_profile(&self->profile, &self->program, self->executor);
+        print_plan(self);
     stepc_executor_free(self->executor);
     stepc_pool_free(self->pool);
     stepc_module_free(self->module);
     stepc_program_free(&self->program);
     free(self->variables);
-    free(self->profile.fastest);
     free(self);
 }
 
-const stepc_backend stepc_backend_cpu = {"cpu", compile, reserve, run, output, release};
+const stepc_backend stepc_backend_cpu = {"cpu", compile, reserve, run, output, describe, release};

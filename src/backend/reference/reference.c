@@ -6,6 +6,7 @@
 #include "backend/backend.h"
 #include "backend/elements.h"
 #include "graph/ops/effect.h"
+#include "graph/query.h"
 
 typedef struct {
     stepc_job job;
@@ -30,7 +31,7 @@ static stepc_status compile(const stepc_job *job, void **program, stepc_error *e
     self->outputs = STEPC_NEW(&self->region, void *, stepc_count_nodes(g, &stepc_op_output));
     self->call_memory = STEPC_NEW(&self->region, void *,
                                   job->calls->count *(STEPC_MAX_OPERANDS + STEPC_MAX_RESULTS));
-    if (self->region.failed)
+    if (self->region.failed || !stepc_profile_init(job->profile, g->node_count))
         return stepc_fail(err, STEPC_ERR_MEMORY, "out of memory compiling a step");
 
     size_t variable = 0;
@@ -70,29 +71,83 @@ static const stepc_value *tensor_at(const stepc_node *call, int index)
     return index < call->operand_count ? call->in[index] : &call->out[index - call->operand_count];
 }
 
-static int64_t lay_out(interpreter *self, bool places)
+/* Returns the bytes, and adds them to `of_kind`. Changes nothing else unless it `places`. */
+static int64_t lay_out(const interpreter *self, bool places, int64_t *of_kind)
 {
     int64_t used = 0;
-    size_t output = 0;
-    void **call_memory = self->call_memory;
-    for (const stepc_node *node = self->job.graph->first; node; node = node->next) {
-        for (int i = 0; i < node->result_count; i++)
-            self->arrays[node->out[i].id] = take_array(self, &node->out[i], &used, places);
-        if (node->op == &stepc_op_output)
-            self->outputs[output++] = take_array(self, node->in[0], &used, places).data;
-        for (int i = 0; node->op->kind == STEPC_OP_CALL && i < tensor_count(node); i++)
-            *call_memory++ = take_array(self, tensor_at(node, i), &used, places).data;
+    void **outputs = self->outputs, **call_memory = self->call_memory;
+    for (const stepc_node *node = self->job.graph->first; node && used >= 0; node = node->next) {
+        int64_t before = used;
+        for (int i = 0; i < node->result_count; i++) {
+            stepc_array array = take_array(self, &node->out[i], &used, places);
+            if (places)
+                self->arrays[node->out[i].id] = array;
+        }
+        bool is_call = node->op->kind == STEPC_OP_CALL;
+        int copies = is_call ? tensor_count(node) : node->op == &stepc_op_output;
+        for (int i = 0; i < copies; i++) {
+            void *copy = take_array(self, tensor_at(node, i), &used, places).data;
+            if (places)
+                *(is_call ? call_memory++ : outputs++) = copy;
+        }
+        if (of_kind && used >= 0) /* Everything is kept. */
+            of_kind[stepc_arena_kind_of(node->phase, STEPC_PHASE_BACKWARD)] += used - before;
     }
     return used;
+}
+
+/* Two for each term of a contraction. */
+static double flops_of(const stepc_node *node, int64_t batch)
+{
+    if (node->op == &stepc_op_matmul)
+        return 2 * (double)stepc_shape_count(node->in[0]->shape, batch) *
+               (double)stepc_dim_at(node->out->shape.dims[node->out->shape.rank - 1], batch);
+    if (!stepc_is_convolution(node))
+        return 0;
+    const stepc_value *y =
+        node->op == &stepc_op_conv ? node->out : node->in[node->op == &stepc_op_conv_weight_grad];
+    const stepc_shape *filters = &stepc_filters_of(node)->shape;
+    return 2 * (double)stepc_shape_count(y->shape, batch) *
+           (double)stepc_shape_count(*filters, batch) / (double)filters->dims[0].coefficient;
 }
 
 static stepc_status reserve(void *program, int64_t batch, stepc_error *err)
 {
     interpreter *self = program;
+    stepc_report *report = self->job.report;
     self->batch = batch;
-    STEPC_TRY(stepc_workspace_reserve(self->job.workspace, lay_out(self, false), batch, err));
-    self->job.report->arena_bytes = lay_out(self, true);
+    STEPC_TRY(stepc_workspace_reserve(self->job.workspace, lay_out(self, false, NULL), batch, err));
+    report->arena_bytes = lay_out(self, true, NULL);
+    report->flops = 0;
+    for (const stepc_node *node = self->job.graph->first; node; node = node->next)
+        report->flops += flops_of(node, batch);
     return STEPC_OK;
+}
+
+/* Each node is a kernel. */
+static bool describe(const void *program, stepc_description *description)
+{
+    static const char *const kinds[STEPC_OP_COMPOSITE + 1] = {
+        [STEPC_OP_SOURCE] = "source", [STEPC_OP_EFFECT] = "effect",
+        [STEPC_OP_VIEW] = "view",     [STEPC_OP_ELEMENTWISE] = "elementwise",
+        [STEPC_OP_JOIN] = "join",     [STEPC_OP_REDUCTION] = "reduction"};
+    interpreter self = *(const interpreter *)program;
+    self.batch = description->batch;
+    int64_t bytes = lay_out(&self, false, description->arena.of_kind);
+    if (bytes < 0)
+        return false;
+    description->arena.bytes += bytes;
+    size_t kernel = 0;
+    for (const stepc_node *node = self.job.graph->first; node; node = node->next)
+        stepc_describe_kernel(description,
+                              &(stepc_kernel_facts){.kind = kinds[node->op->kind],
+                                                    .origin = node,
+                                                    .nodes = &node,
+                                                    .node_count = 1,
+                                                    .flops = flops_of(node, self.batch),
+                                                    .seconds = stepc_profile_seconds(
+                                                        self.job.profile, kernel++, self.batch)});
+    return true;
 }
 
 static void evaluate(const interpreter *self, const stepc_node *node)
@@ -192,8 +247,9 @@ static bool run(void *program, const void *const *inputs, stepc_failed_check *fa
 {
     const interpreter *self = program;
     *failure = (stepc_failed_check){0};
-    size_t calls = 0;
+    size_t calls = 0, kernel = 0;
     void *const *call_memory = self->call_memory;
+    stepc_profile_start(self->job.profile, self->batch);
     for (const stepc_node *node = self->job.graph->first; node; node = node->next) {
         if (node->op == &stepc_op_input) {
             load(self, node->out, *inputs++);
@@ -207,6 +263,7 @@ static bool run(void *program, const void *const *inputs, stepc_failed_check *fa
         }
         if (failure->is_call || (node->op == &stepc_op_check && !check_holds(self, node, failure)))
             return false;
+        stepc_profile_kernel(self->job.profile, kernel++);
     }
     commit(self);
     return true;
@@ -226,4 +283,5 @@ static void release(void *program)
     free(self);
 }
 
-const stepc_backend stepc_backend_reference = {"reference", compile, reserve, run, output, release};
+const stepc_backend stepc_backend_reference = {"reference", compile,  reserve, run,
+                                               output,      describe, release};

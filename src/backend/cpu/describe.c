@@ -1,0 +1,96 @@
+#include "backend/cpu/describe.h"
+
+#include <stdlib.h>
+
+#include "runtime/executor.h"
+
+static const char *kind_of(const stepc_launch *launch)
+{
+    if (launch->kind == STEPC_LAUNCH_MERGE)
+        return "merge";
+    if (launch->kind == STEPC_LAUNCH_CHECK)
+        return "check";
+    return launch->needs_whole_rows || launch->has_partials ? "reduction" : "elementwise";
+}
+
+/* The launch during which the most bytes are alive. `changes` has a zero for each, and two more. */
+static size_t find_peak(const stepc_plan *plan, const stepc_executor *executor, int64_t *changes)
+{
+    for (size_t i = 0; i < plan->buffer_count; i++) {
+        changes[plan->buffers[i].first_launch] += stepc_executor_buffer_bytes(executor, i);
+        changes[plan->buffers[i].last_launch + 1] -= stepc_executor_buffer_bytes(executor, i);
+    }
+    size_t peak = 0;
+    for (size_t i = 1; i < plan->launch_count; i++) {
+        changes[i] += changes[i - 1];
+        peak = changes[i] > changes[peak] ? i : peak;
+    }
+    return peak;
+}
+
+/* Outputs outlive the last launch. */
+static stepc_phase phase_of(const stepc_program *program, size_t launch)
+{
+    return launch < program->origins.count ? program->origins.at[launch].node->phase
+                                           : STEPC_PHASE_UPDATE;
+}
+
+static void add_arena(const stepc_program *program, const stepc_executor *executor, size_t peak,
+                      stepc_arena_use *use)
+{
+    use->of_kind[STEPC_ARENA_SCRATCH] += stepc_executor_thread_bytes(executor);
+    for (size_t i = 0; i < program->plan.buffer_count; i++) {
+        const stepc_buffer *buffer = &program->plan.buffers[i];
+        int64_t bytes = stepc_executor_buffer_bytes(executor, i);
+        if (buffer->first_launch > peak || buffer->last_launch < peak)
+            continue;
+        if (buffer->kind != STEPC_BUFFER_TENSOR) {
+            use->of_kind[STEPC_ARENA_SCRATCH] += bytes;
+            continue;
+        }
+        const stepc_buffer_origin *origin = &program->buffer_origins.at[i];
+        use->of_kind[stepc_arena_kind_of(phase_of(program, buffer->first_launch),
+                                         phase_of(program, buffer->last_launch))] += bytes;
+        use->narrow_bytes += origin->storage == STEPC_STORED_F32 ? 0 : bytes;
+    }
+}
+
+static void add_kernels(const stepc_program *program, const stepc_executor *executor,
+                        const stepc_profile *profile, stepc_description *description)
+{
+    for (size_t i = 0; i < program->plan.launch_count; i++) {
+        const stepc_launch_origin *origin = &program->origins.at[i];
+        stepc_describe_kernel(
+            description, &(stepc_kernel_facts){
+                             .kind = kind_of(&program->plan.launches[i]),
+                             .origin = origin->node,
+                             .nodes = program->fused.at + origin->first_fused,
+                             .node_count = origin->end_fused - origin->first_fused,
+                             .flops = stepc_executor_flops(executor, i),
+                             .seconds = stepc_profile_seconds(profile, i, description->batch)});
+    }
+}
+
+bool stepc_describe_program(const stepc_job *job, const stepc_target *target,
+                            const stepc_program *program, stepc_description *description)
+{
+    /* One that never runs, so that the step's own stays bound to its batch size. */
+    stepc_executor *executor =
+        stepc_executor_create(&(stepc_executor_setup){.plan = &program->plan,
+                                                      .kernels = target->kernels,
+                                                      .caches = target->caches,
+                                                      .threads = job->threads});
+    int64_t *changes = calloc(program->plan.launch_count + 2, sizeof *changes);
+    int64_t bytes = executor ? stepc_executor_bind(executor, description->batch) : 0;
+    if (!executor || !changes) {
+        description->failed = true;
+    } else if (bytes >= 0) {
+        description->arena.bytes += bytes;
+        add_arena(program, executor, find_peak(&program->plan, executor, changes),
+                  &description->arena);
+        add_kernels(program, executor, job->profile, description);
+    }
+    free(changes);
+    stepc_executor_free(executor);
+    return bytes >= 0;
+}
