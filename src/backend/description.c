@@ -23,8 +23,10 @@ static bool add_once(json_t *list, json_t *text)
 }
 
 /* In the user's terms: "gelu" or "gelu_grad", not the primitives that these became. */
-static json_t *operation_of(const stepc_node *node)
+static json_t *operation_of(const stepc_kernel_facts *kernel, const stepc_node *node)
 {
+    if (stepc_is_heavy(node) && (kernel->kind || node != kernel->origin))
+        return json_string("copy"); /* Of its operand or result, into another layout. */
     if (!node->made_for || stepc_is_heavy(node))
         return stepc_json_text(stepc_operation_name(node));
     return json_sprintf("%s%s", node->made_for->name,
@@ -34,7 +36,7 @@ static json_t *operation_of(const stepc_node *node)
 static json_t *kind_of(const stepc_kernel_facts *kernel)
 {
     const stepc_node *node = kernel->origin;
-    if (!stepc_is_heavy(node))
+    if (kernel->kind)
         return json_string(kernel->kind);
     if (node->attr.custom)
         return json_string("custom");
@@ -43,18 +45,30 @@ static json_t *kind_of(const stepc_kernel_facts *kernel)
                         node->op->name);
 }
 
-/* An update's scope is its optimizer, so the variable says more. */
+/* For an update, whose scope is only its optimizer, the variable. */
+static const char *updated_variable(const stepc_kernel_facts *kernel)
+{
+    const char *name = NULL;
+    for (size_t i = 0; kernel->origin->phase == STEPC_PHASE_UPDATE && i < kernel->node_count; i++) {
+        const stepc_node *node = kernel->nodes[i];
+        if (stepc_is_assignment(node) && (!name || stepc_is_parameter(node->in[0]->node)))
+            name = node->attr.text;
+    }
+    return name;
+}
+
+/* A loop that ends in a block's own activation is named for the layer within that it begins in. */
 static const char *layer_of(const stepc_kernel_facts *kernel)
 {
-    const char *layer = kernel->origin->scope;
-    for (size_t i = 0; kernel->origin->phase == STEPC_PHASE_UPDATE && i < kernel->node_count; i++) {
-        if (!stepc_is_assignment(kernel->nodes[i]))
-            continue;
-        layer = kernel->nodes[i]->attr.text;
-        if (stepc_is_parameter(kernel->nodes[i]->in[0]->node))
-            break;
+    const char *scope = kernel->origin->scope, *variable = updated_variable(kernel);
+    size_t length = strlen(scope);
+    for (size_t i = 0; !variable && !stepc_is_heavy(kernel->origin) && i < kernel->node_count;
+         i++) {
+        const char *inner = kernel->nodes[i]->scope;
+        if (strncmp(inner, scope, length) == 0 && (length ? inner[length] == '.' : *inner))
+            return inner;
     }
-    return layer;
+    return variable ? variable : scope;
 }
 
 static json_t *shape_of(const stepc_node *node, int64_t batch)
@@ -91,7 +105,7 @@ void stepc_describe_kernel(stepc_description *description, const stepc_kernel_fa
                        stepc_set_time(json, kernel->seconds));
     for (size_t i = 0; ok && i < kernel->node_count; i++) {
         const stepc_node *node = kernel->nodes[i];
-        ok = add_once(json_object_get(json, "operations"), operation_of(node)) &&
+        ok = add_once(json_object_get(json, "operations"), operation_of(kernel, node)) &&
              (!*node->scope ||
               add_once(json_object_get(json, "layers"), stepc_json_text(node->scope)));
     }

@@ -32,7 +32,7 @@ typedef struct {
 } stepc_description;
 
 typedef struct {
-    const char *kind;               /* Unless the origin is a hand-written kernel or a callback. */
+    const char *kind;               /* NULL for a hand-written kernel or a callback. */
     const stepc_node *origin;       /* The node that gives the phase, layer and shape. */
     const stepc_node *const *nodes; /* All that it computes. */
     size_t node_count;

@@ -10,7 +10,7 @@
 #include "train/synthetic.h"
 
 enum {
-    PROFILED_UPDATES = 3,
+    PROFILED_STEPS = 3,
     KERNELS_SHOWN = 10,
     NAMES_SHOWN = 8
 };
@@ -138,9 +138,28 @@ static void add_kind_line(stepc_text *out, const char *label, const json_t *kind
     stepc_text_add(out, "\n");
 }
 
-static void add_kinds(stepc_text *out, const json_t *step)
+/* A new array of the entries with the most of `key`, in that order. NULL without memory. */
+static json_t *largest(json_t *entries, const char *key, size_t limit)
 {
-    const json_t *kinds = json_object_get(step, "kernel_kinds");
+    json_t *rest = json_copy(entries), *ranked = rest ? json_array() : NULL;
+    while (ranked && json_array_size(rest) > 0 && json_array_size(ranked) < limit) {
+        size_t best = 0;
+        for (size_t i = 1; i < json_array_size(rest); i++)
+            if (number(json_array_get(rest, i), key) > number(json_array_get(rest, best), key))
+                best = i;
+        if (json_array_append(ranked, json_array_get(rest, best)) != 0) {
+            json_decref(ranked);
+            ranked = NULL;
+        }
+        json_array_remove(rest, best);
+    }
+    json_decref(rest);
+    return ranked;
+}
+
+static void add_kinds(stepc_text *out, const json_t *step, const char *key)
+{
+    json_t *kinds = largest(json_object_get(step, "kernel_kinds"), key, SIZE_MAX);
     double seconds = 0;
     for (size_t i = 0; i < json_array_size(kinds); i++)
         seconds += number(json_array_get(kinds, i), "seconds");
@@ -151,28 +170,10 @@ static void add_kinds(stepc_text *out, const json_t *step)
                       seconds);
     json_t *total = json_pack("{s:f, s:f, s:f}", "kernels", number(step, "kernels"), "flops",
                               number(step, "flops_per_step"), "seconds", seconds);
-    out->failed = out->failed || !total;
+    out->failed = out->failed || !kinds || !total;
     add_kind_line(out, "all", total, seconds);
     json_decref(total);
-}
-
-/* The few kernels with the most of `key`, in that order. */
-static void add_leaders(stepc_text *out, json_t *kernels, const char *key)
-{
-    json_t *rest = json_copy(kernels), *leaders = json_array();
-    bool ok = rest && leaders;
-    while (ok && json_array_size(rest) > 0 && json_array_size(leaders) < KERNELS_SHOWN) {
-        size_t best = 0;
-        for (size_t i = 1; i < json_array_size(rest); i++)
-            if (number(json_array_get(rest, i), key) > number(json_array_get(rest, best), key))
-                best = i;
-        ok = json_array_append(leaders, json_array_get(rest, best)) == 0 &&
-             json_array_remove(rest, best) == 0;
-    }
-    out->failed = out->failed || !ok;
-    stepc_add_kernel_table(out, leaders);
-    json_decref(rest);
-    json_decref(leaders);
+    json_decref(kinds);
 }
 
 static void add_kernels(stepc_text *out, const json_t *step, const stepc_settings *settings)
@@ -182,14 +183,18 @@ static void add_kernels(stepc_text *out, const json_t *step, const stepc_setting
         stepc_text_add(out, "\nkernels in the order that they run\n");
         stepc_add_kernel_table(out, kernels);
     }
-    add_kinds(out, step);
-    if (settings->profile) {
-        stepc_text_add(out, "\nthe slowest kernels\n");
-        add_leaders(out, kernels, "seconds");
-    } else if (!settings->kernels) {
-        stepc_text_add(out, "\nthe kernels with the most arithmetic (--kernels lists all)\n");
-        add_leaders(out, kernels, "flops");
-    }
+    const char *key = settings->profile ? "seconds" : "flops";
+    add_kinds(out, step, key);
+    if (settings->kernels && !settings->profile)
+        return;
+    stepc_text_add(out, "\n%s\n",
+                   settings->profile
+                       ? "the slowest kernels"
+                       : "the kernels with the most arithmetic (--kernels lists all)");
+    json_t *leaders = largest(kernels, key, KERNELS_SHOWN);
+    out->failed = out->failed || !leaders;
+    stepc_add_kernel_table(out, leaders);
+    json_decref(leaders);
 }
 
 /* ---- The command ---- */
@@ -258,8 +263,10 @@ static stepc_status profile(stepc_classifier *classifier, stepc_error *err)
 {
     STEPC_TRY(stepc_synthetic_fill(classifier, err));
     stepc_step_profile(classifier->training, true);
-    while (stepc_step_report(classifier->training)->updates < PROFILED_UPDATES)
+    for (int i = 0; i < PROFILED_STEPS; i++) {
         STEPC_TRY(stepc_classifier_train(classifier, err));
+        STEPC_TRY(stepc_step_flush(classifier->training, err));
+    }
     return STEPC_OK;
 }
 

@@ -271,7 +271,7 @@ static void add_arrow(drawing *d, node_id from, node_id to, const stepc_shape *s
         for (const char *c = sizes.text; *c; c++) {
             if (*c == ',')
                 stepc_text_add(&d->out, "×");
-            else if (!strchr("[] ", *c))
+            else if (!strchr("[] *", *c))
                 stepc_text_add(&d->out, "%c", *c);
         }
         stepc_text_add(&d->out, "\" ");

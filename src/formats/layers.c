@@ -9,6 +9,10 @@
 #include "graph/ops/rules.h"
 #include "graph/query.h"
 
+enum {
+    MANY_WORDS = 4
+};
+
 static const size_t NO_LAYER = SIZE_MAX;
 
 /* By value. */
@@ -251,6 +255,20 @@ static void count_parameters(const stepc_graph *g, finder *f)
     }
 }
 
+/* An activation that came as many primitives, as hard-swish does, is better known by its scope. */
+static void shorten_words(stepc_layers *found)
+{
+    for (size_t i = 0; i < found->layers.count; i++) {
+        stepc_layer *layer = &found->layers.at[i];
+        const char *dot = strrchr(layer->name, '.'), *name = dot ? dot + 1 : layer->name;
+        if (layer->kind == STEPC_LAYER_OTHER && layer->word_count >= MANY_WORDS &&
+            layer->link_count == 1 && !layer->parameters && isalpha((unsigned char)*name)) {
+            layer->words[0] = name;
+            layer->word_count = 1;
+        }
+    }
+}
+
 /* A block is a scope whose own operations join two branches. Of nested ones the outermost counts,
  * unless an inner one is numbered, as the members of a sequence are. */
 static void find_blocks(stepc_layers *found)
@@ -295,6 +313,7 @@ bool stepc_find_layers(const stepc_graph *g, stepc_layers *layers)
     if (layers->layers.failed || layers->links.failed || layers->region.failed)
         return false;
     count_parameters(g, &f);
+    shorten_words(layers);
     find_blocks(layers);
     return true;
 }

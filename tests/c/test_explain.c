@@ -109,6 +109,19 @@ static void a_kernel_lists_what_it_fused(void **context)
     json_decref(json);
 }
 
+/* The device keeps images channels-last, and this input is not. */
+static void a_copy_for_a_convolution_is_no_convolution(void **context)
+{
+    rig *r = *context;
+    stepc_value *x = stepc_input(r->g, "x", STEPC_F32, STEPC_SHAPE(STEPC_BATCH, 3, 4, 4));
+    stepc_convolution_options options = {.kernel = {3, 3}, .weights.no_bias = true};
+    rig_compile_output(r, stepc_convolution(r->g, "conv", x, 2, options));
+    json_t *json = describe(r, 1);
+    expect_json(json, "kernel_list/0/operations", "[\"copy\"]");
+    expect_json(json, "kernel_kinds/1", "{\"kind\": \"conv\", \"kernels\": 1, \"flops\": 432}");
+    json_decref(json);
+}
+
 /* At the peak, GELU's operand waits for the gradient, and its result for the head's. */
 static void saved_activations_halve_in_16_bits(void **context)
 {
@@ -261,6 +274,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         RIG_TEST_ON_EACH_DEVICE(any_batch_is_described_without_disturbing_the_step),
         RIG_TEST_ON("cpu", a_kernel_lists_what_it_fused),
+        RIG_TEST_ON("cpu", a_copy_for_a_convolution_is_no_convolution),
         RIG_TEST_ON("cpu", saved_activations_halve_in_16_bits),
         RIG_TEST_ON_EACH_DEVICE(times_belong_to_one_batch_size_and_cover_the_update),
         RIG_TEST(sparse_and_frozen_parameters_are_marked),

@@ -130,7 +130,7 @@ def test_the_drawing_of_resnet50_fits_a_page():
     assert any(f"5 × {size(model.layer3[1].parameters()):,}" in text for text in texts)
     assert f"frozen ({size(model.layer1.parameters()):,})" in texts
     assert " B×2048×7×7" in texts
-    # In each stage a projection and an identity.
+    # The identity skip of each stage's repeated blocks.
     assert dot.count("penwidth=2") == 4
 
 
@@ -143,6 +143,14 @@ def test_names_stay_text(tmp_path):
     step = cli.report("explain", model=path, device="reference")
     assert f"{ODD_NAME}.weight" in step["optimizers"][0]["names"]
     assert ODD_NAME in {kernel["layer"] for kernel in step["kernel_list"]}
+
+
+def test_training_that_diverges_names_an_operation(tmp_path):
+    data = cli.make_classes(tmp_path / "data")
+    flags = {"opt": "sgd", "lr": 1e30, "sched": "none", "batch_size": 4, "val_fraction": 0}
+    result = cli.run("train", data=data, model="resnet8", out=tmp_path / "run", **flags)
+    assert result.returncode == 1
+    assert re.search(r"loss is not finite.*; \w+ in '[\w.]+' \(forward pass\) first", result.stderr)
 
 
 @pytest.mark.parametrize("flag", ["json", "profile", "kernels"])

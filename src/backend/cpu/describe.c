@@ -6,6 +6,8 @@
 
 static const char *kind_of(const stepc_launch *launch)
 {
+    if (launch->kind == STEPC_LAUNCH_KERNEL || launch->kind == STEPC_LAUNCH_CALL)
+        return NULL;
     if (launch->kind == STEPC_LAUNCH_MERGE)
         return "merge";
     if (launch->kind == STEPC_LAUNCH_CHECK)
