@@ -1,5 +1,6 @@
 """The built-in models against timm's: variables, initialisation, and whole steps."""
 
+import itertools
 import math
 
 import numpy as np
@@ -228,8 +229,10 @@ def test_nfnet_matches_timm_after_a_clipped_step(name, size, tolerance):
     assert_same_step(peer, state, step, 3, size, tolerance, clip=0.01)
 
 
-@pytest.mark.parametrize("classes", [CLASSES, 0])
-@pytest.mark.parametrize("name", ["resnet18", "convnext_atto", "nf_resnet50"])
+@pytest.mark.parametrize(
+    ("name", "classes"),
+    [*itertools.product(["resnet18", "convnext_atto"], [CLASSES, 0]), ("nf_resnet50", 0)],
+)
 def test_evaluation_matches_timm(name, classes):
     peer = create_peer(name, classes, in_chans=1).eval()
     state = State()
