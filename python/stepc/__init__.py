@@ -14,6 +14,8 @@ from .errors import (
 )
 
 if TYPE_CHECKING:
+    from ._custom import CustomOp, custom_op
+    from ._losses import nt_xent
     from ._save import save
     from ._step import Step, compile
     from ._verify import Verification
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "CompileWarning",
+    "CustomOp",
     "Error",
     "InputError",
     "MissingGradientError",
@@ -31,11 +34,21 @@ __all__ = [
     "UnsupportedError",
     "Verification",
     "compile",
+    "custom_op",
+    "nt_xent",
     "save",
 ]
 
 # Loaded on first use, so that the package and its command work without PyTorch.
-_NEEDS_TORCH = {"compile": "_step", "Step": "_step", "save": "_save", "Verification": "_verify"}
+_NEEDS_TORCH = {
+    "CustomOp": "_custom",
+    "Step": "_step",
+    "Verification": "_verify",
+    "compile": "_step",
+    "custom_op": "_custom",
+    "nt_xent": "_losses",
+    "save": "_save",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -10,6 +10,8 @@ from typing import Any
 import torch
 
 from . import _native as native
+from ._callbacks import Callbacks
+from ._custom import CustomOp
 from ._sizes import Batched, NeedsFixedBatchError, Shape, Size, product, size_of, terms_of
 from .errors import Error
 
@@ -49,6 +51,9 @@ class Graph:
         self._draws = draws
         self.is_random = False
         self.calls: list[str] = []
+        self.callbacks = Callbacks()
+        # By the number of its first output, each custom call with the numbers of its inputs.
+        self._custom: dict[int, tuple[native.CustomOp, list[int]]] = {}
         self._scope = ""
         self._build_anew()
 
@@ -57,36 +62,75 @@ class Graph:
         self._script = native.Handle(
             native.script_create(self.handle), native.script_free, borrowed=self.handle
         )
-        self._addresses = [native.script_call(self._script, call.encode()) for call in self.calls]
+        self._addresses: list[int] = []
+        while (number := len(self._addresses)) < len(self.calls):
+            if number in self._custom:
+                self._addresses += self._add_custom(*self._custom[number])
+            else:
+                self._addresses.append(
+                    native.script_call(self._script, self.calls[number].encode())
+                )
+
+    def _raise_failure(self) -> None:
+        """The graph stays usable, to find more faults."""
+        try:
+            native.graph_status(self.handle)
+        except Error:
+            self._build_anew()
+            raise
 
     def effect(self, builder: str, *arguments: Any) -> None:
-        """Calls a builder. If it fails, the graph stays usable, to find more faults."""
+        """Calls a builder."""
         call = json.dumps([builder, *map(_encode, arguments)], separators=(",", ":"))
         address = native.script_call(self._script, call.encode())
         if not address:
-            try:
-                native.graph_status(self.handle)
-            except Error:
-                self._build_anew()
-                raise
+            self._raise_failure()
         self.calls.append(call)
         self._addresses.append(address)
 
     def call(self, builder: str, *arguments: Any) -> "Value":
         self.effect(builder, *arguments)
-        address = self._addresses[-1]
-        shape, dtype = native.shape_of(address), DTYPES[native.dtype_of(address)]
         operands = arguments[0] if builder == "concat" else arguments
-        has_gradient = builder != "detach" and any(
-            isinstance(operand, Value) and operand.has_gradient for operand in operands
-        )
-        return Value(
-            self,
-            len(self.calls) - 1,
-            tuple(size_of(dim.coefficient, dim.powers[0]) for dim in shape.dims[: shape.rank]),
-            dtype,
-            has_gradient and dtype.is_floating_point,
-        )
+        return self._result(len(self.calls) - 1, () if builder == "detach" else operands)
+
+    def _result(self, number: int, operands: Sequence[Any]) -> "Value":
+        """Its gradient goes to the values among `operands`."""
+        address = self._addresses[number]
+        shape, dtype = native.shape_of(address), DTYPES[native.dtype_of(address)]
+        sources = [x for x in operands if isinstance(x, Value) and x.has_gradient]
+        sources *= dtype.is_floating_point
+        for source in sources:
+            source.uses += 1
+        sizes = tuple(size_of(dim.coefficient, dim.powers[0]) for dim in shape.dims[: shape.rank])
+        return Value(self, number, sizes, dtype, has_gradient=bool(sources))
+
+    def _add_custom(self, described: native.CustomOp, inputs: Sequence[int]) -> list[int]:
+        addresses = (ctypes.c_void_p * len(inputs))(*(self._addresses[x] for x in inputs))
+        outputs = (ctypes.c_void_p * described.output_count)()
+        with self.callbacks.allowed():
+            native.custom(self.handle, described, addresses, outputs)
+        for address in outputs:
+            native.script_add(self._script, address)
+        return list(outputs)
+
+    def custom(
+        self, op: CustomOp, inputs: Sequence["Value"], like: Sequence["Value"]
+    ) -> list["Value"]:
+        """The outputs have the types and shapes of `like`."""
+        types = [
+            native.Type(DTYPES.index(x.dtype), native.shape_of(self.address_of(x))) for x in like
+        ]
+        call = self.callbacks.describe(op, len(inputs), types), [x.number for x in inputs]
+        addresses, first = self._add_custom(*call), len(self.calls)
+        self._raise_failure()
+        self._custom[first] = call
+        self.calls += [json.dumps(["custom", op.name])] * len(like)
+        self._addresses += addresses
+        varying = [x for index, x in enumerate(inputs) if index not in op.constant_inputs]
+        return [
+            self._result(first + index, () if index in op.constant_outputs else varying)
+            for index in range(len(like))
+        ]
 
     def set_scope(self, scope: str) -> None:
         """Names the layer in the library's messages. Declare variables with no scope."""
@@ -183,6 +227,8 @@ class Value:
     dtype: torch.dtype
     has_gradient: bool  # It depends on a trainable parameter.
     view: View | None = None
+    uses: int = 0  # Those that can pass a gradient back to it,
+    sparse_uses: int = 0  # and among them the look-ups of Embedding(sparse=True).
 
     __add__, __radd__ = _binary("add"), _binary("add", swapped=True)
     __sub__, __rsub__ = _binary("sub"), _binary("sub", swapped=True)
@@ -214,6 +260,10 @@ class Value:
 
     def __or__(self, other: "Value") -> "Value":
         return ~(~self & ~other)
+
+    @property
+    def has_sparse_gradient(self) -> bool:
+        return self.uses == self.sparse_uses > 0
 
     @property
     def rank(self) -> int:

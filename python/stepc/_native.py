@@ -5,7 +5,7 @@ import functools
 import os
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from ctypes import (
     POINTER,
     Structure,
@@ -23,6 +23,7 @@ from typing import Any
 from . import errors
 
 MAX_RANK = 8
+MAX_CUSTOM_TENSORS = 8
 DTYPES = ("float32", "float64", "int64", "bool")  # By stepc_dtype.
 ROLES = {"parameter": 1, "buffer": 2, "progress": 4, "hyperparameter": 8, "constant": 16}
 
@@ -60,6 +61,37 @@ class Tensor(Structure):
     )
 
 
+class Type(Structure):
+    _fields_ = (("dtype", c_int), ("shape", Shape))
+
+
+class CustomCall(Structure):
+    _fields_ = (
+        ("inputs", POINTER(Tensor)),
+        ("outputs", POINTER(Tensor)),
+        ("output_gradients", POINTER(Tensor)),
+        ("input_gradients", POINTER(Tensor)),
+    )
+
+
+ShapeRule = ctypes.CFUNCTYPE(c_int, c_void_p, POINTER(Type), POINTER(Type), c_void_p)
+Callback = ctypes.CFUNCTYPE(c_int, c_void_p, POINTER(CustomCall), c_void_p)
+
+
+class CustomOp(Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        ("input_count", c_int),
+        ("output_count", c_int),
+        ("shape", ShapeRule),
+        ("forward", Callback),
+        ("gradient", Callback),
+        ("constant_inputs", ctypes.c_uint),
+        ("constant_outputs", ctypes.c_uint),
+        ("context", c_void_p),
+    )
+
+
 class Optimizer(Structure):
     _fields_ = (("build", c_void_p), ("config", c_void_p))
 
@@ -75,6 +107,15 @@ class ParameterGroup(Structure):
         ("amsgrad", c_bool),
         ("centered", c_bool),
         ("maximize", c_bool),
+        ("trust_clip", c_bool),
+        ("always_adapt", c_bool),
+        ("no_bias_correction", c_bool),  # These five are the stepc_lamb_variant.
+        ("no_grad_averaging", c_bool),
+        ("caution", c_bool),
+        ("decoupled_decay", c_bool),
+        ("corrected_weight_decay", c_bool),
+        ("norm_set", c_int),
+        ("initial_accumulator_value", c_double),
     )
 
 
@@ -125,6 +166,14 @@ class Report(Structure):
         ("loss_scale", c_double),
         ("gradient_norm", c_double),
     )
+
+
+def strings(texts: Sequence[str]) -> "ctypes.Array[c_char_p]":
+    return (c_char_p * len(texts))(*map(str.encode, texts))
+
+
+def patterns(names: Sequence[str]) -> Patterns:
+    return Patterns(strings(names), len(names))
 
 
 def built_file(name: str) -> Path:
@@ -196,13 +245,18 @@ graph_status = checked("graph_status", c_void_p)
 shape_of = function("shape_of", Shape, c_void_p)
 dtype_of = function("dtype_of", c_int, c_void_p)
 find_reached = checked("find_reached", c_void_p, c_void_p, c_void_p, c_size_t, c_void_p)
+custom = function("custom", None, c_void_p, POINTER(CustomOp), c_void_p, c_void_p)
 
 script_create = function("script_create", c_void_p, c_void_p)
 script_free = function("script_free", None, c_void_p)
 script_call = function("script_call", c_void_p, c_void_p, c_char_p)
+script_add = function("script_add", None, c_void_p, c_void_p)
 
 state_create = function("state_create", c_void_p, ctypes.c_uint64)
 state_free = function("state_free", None, c_void_p)
+state_count = function("state_count", c_size_t, c_void_p)
+state_at = function("state_at", POINTER(Tensor), c_void_p, c_size_t)
+state_get = checked("state_get", c_void_p, c_char_p, POINTER(c_double))
 state_attach = checked("state_attach", c_void_p, POINTER(Tensor))
 
 graph_file_parse = checked("graph_file_parse", c_char_p, POINTER(c_void_p))
@@ -215,6 +269,10 @@ gradient_outputs = function("gradient_outputs", Optimizer)
 compile_step = checked("compile", c_void_p, c_void_p, POINTER(StepOptions), POINTER(c_void_p))
 step_free = function("step_free", None, c_void_p)
 step_run = checked("step_run", c_void_p, c_int64, c_void_p, c_size_t)
+step_flush = checked("step_flush", c_void_p)
 step_release_memory = function("step_release_memory", None, c_void_p)
 step_output = function("step_output", c_void_p, c_void_p, c_char_p)
 step_report = function("step_report", POINTER(Report), c_void_p)
+step_describe = checked("step_describe", c_void_p, c_int64, POINTER(c_char_p))
+step_profile = function("step_profile", None, c_void_p, c_bool)
+free_string = function("free_string", None, c_char_p)

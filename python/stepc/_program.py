@@ -1,8 +1,8 @@
 """One compiled step of the library, running on the memory of PyTorch's tensors."""
 
 import ctypes
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+import json
+from collections.abc import Callable, Collection, Mapping
 from itertools import pairwise
 from typing import Any
 
@@ -15,14 +15,9 @@ from ._batch import Batch
 from ._capture import Captured
 from ._graph import DTYPES, Value, stored_dtype
 from ._inventory import Memory, memory_of
+from ._progress import Declared
 from ._sizes import shape_at
 from .errors import UnsupportedError
-
-
-@dataclass(frozen=True)
-class Machine:
-    device: str
-    threads: int
 
 
 def attach(state: native.Handle, name: str, tensor: Tensor) -> None:
@@ -58,14 +53,26 @@ def _check_written(tensors: Mapping[str, Tensor]) -> None:
             )
 
 
+def _declared_by_library(state: native.Handle, first: int) -> dict[str, Declared]:
+    """Of the variables from number `first` on. Those with axes start as zeros."""
+    found = {}
+    for index in range(first, native.state_count(state)):
+        x, value = native.state_at(state, index).contents, ctypes.c_double()
+        if x.name.startswith(b"stepc.") and x.role != native.ROLES["hyperparameter"]:
+            if x.count == 1:
+                native.state_get(state, x.name, value)
+            shape, strides = tuple(x.sizes[: x.rank]), tuple(x.strides[: x.rank])
+            found[x.name.decode()] = Declared(DTYPES[x.dtype], shape, strides, value.value)
+    return found
+
+
 class Program:
-    """`tensors` holds every variable by name, of which the step changes those in `written`."""
+    """`tensors` holds the variables by name, of which the step changes those in `written`."""
 
     def __init__(
         self,
         captured: Captured,
-        optimizer: native.Optimizer | None,
-        machine: Machine,
+        options: native.StepOptions,
         tensors: Mapping[str, Tensor],
         written: Collection[str],
     ) -> None:
@@ -75,15 +82,19 @@ class Program:
         self._copies: list[tuple[Tensor, Tensor]] = []
         self._symbol = 1
         self.bind(tensors)
-        graph = captured.imported.graph
-        options = native.StepOptions(device=machine.device.encode(), threads=machine.threads)
-        if optimizer is not None and captured.loss is not None:
-            options.loss, options.optimizer = graph.address_of(captured.loss), optimizer
-            options.allow_unused = True  # The caller has dealt with those.
-        address = ctypes.c_void_p()
-        native.compile_step(graph.handle, self._state, options, address)
+        graph, address = captured.imported.graph, ctypes.c_void_p()
+        self._callbacks = graph.callbacks
+        self._call(native.compile_step, graph.handle, self._state, options, address)
         self._step = native.Handle(address.value, native.step_free, borrowed=self._state)
         self.report: native.Report = native.step_report(self._step).contents
+        self.declared = _declared_by_library(self._state, len(tensors))
+        self._is_profiled = False
+
+    def _call(self, function: Callable[..., None], *arguments: Any) -> None:
+        if not self._callbacks.names:
+            return function(*arguments)
+        with self._callbacks.allowed():
+            return function(*arguments)
 
     def bind(self, tensors: Mapping[str, Tensor]) -> None:
         """The caller keeps the tensors alive, and binds again when one has moved."""
@@ -109,7 +120,25 @@ class Program:
         inputs = [batch.tensor(index) for index in self.captured.imported.inputs]
         pointers = (ctypes.c_void_p * len(inputs))(*map(Tensor.data_ptr, inputs))
         self._symbol = self.captured.symbol_for(batch)
-        native.step_run(self._step, self._symbol, pointers, len(inputs))
+        self._call(native.step_run, self._step, self._symbol, pointers, len(inputs))
+
+    def flush(self) -> None:
+        native.step_flush(self._step)
+
+    def set_profiling(self, is_on: bool) -> None:
+        if is_on != self._is_profiled:
+            native.step_profile(self._step, is_on)
+            self._is_profiled = is_on
+
+    def describe(self) -> dict[str, Any]:
+        """At the batch size of the last run."""
+        text = ctypes.c_char_p()
+        native.step_describe(self._step, 0, text)
+        try:
+            description: dict[str, Any] = json.loads(text.value or b"")
+        finally:
+            native.free_string(text)
+        return description
 
     def read(self, output: str, like: Value) -> Tensor:
         """A copy of an output of the last run."""

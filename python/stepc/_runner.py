@@ -1,14 +1,17 @@
 """Finds or builds the program for a call, and keeps it bound to the current tensors."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from torch import Tensor
 
 from . import _native as native
+from ._algorithms import as_native
 from ._inventory import Inventory
-from ._optimizers import Lease, as_native
-from ._program import Machine, Program
+from ._optimizers import Lease
+from ._options import Options
+from ._program import Program
+from ._progress import Progress
+from ._sizes import Batched
 from ._snapshot import Snapshot, are_identical
 from ._variants import Variant
 
@@ -22,10 +25,8 @@ class CompileLog:
 class Runner:
     """For one purpose: "step", "predict" or "gradients". Only its latest program holds an arena."""
 
-    def __init__(
-        self, purpose: str, machine: Machine, random: Mapping[str, Tensor], log: CompileLog
-    ) -> None:
-        self._purpose, self._machine, self._random, self._log = purpose, machine, random, log
+    def __init__(self, purpose: str, options: Options, progress: Progress, log: CompileLog) -> None:
+        self._purpose, self._options, self._progress, self._log = purpose, options, progress, log
         self.latest: Program | None = None
         self.written: list[Tensor] = []  # The model's tensors that the latest program changes.
         self._sources: tuple[object, ...] = ()
@@ -33,26 +34,23 @@ class Runner:
 
     def ready(self, variant: Variant, inventory: Inventory, lease: Lease) -> Program:
         """The lease's state stands in for any tensor of the same name."""
-        sources = (variant, inventory, lease)
+        sources = (variant, inventory, lease, self._progress.variables)
         if self.latest and are_identical(sources, self._sources) and self._constants.holds():
             return self.latest
         self._sources = ()
         imported = variant.captured.imported
         known = inventory.tensors | imported.constants
         tensors = {name: known[name] for name in imported.variables}
-        tensors |= {**self._random, **lease.numbers, **lease.state}
+        tensors |= {**self._progress.random, **lease.numbers, **lease.state}
         written = [*imported.written, *(variant.trained if lease.groups else ())]
         key = (self._purpose, lease.groups)
-        if key in variant.programs:
-            program = variant.programs[key]
-            program.bind(tensors)
-        else:
-            optimizer = self._optimizer_for(lease)
-            program = Program(
-                variant.captured, optimizer, self._machine, tensors, {*written, *lease.state}
-            )
+        if key not in variant.programs:
+            options = self._native_options(variant, inventory, lease)
+            program = Program(variant.captured, options, tensors, {*written, *lease.state})
             self._record(variant, program)
             variant.programs[key] = program
+        program = variant.programs[key]
+        program.bind(tensors | (self._progress.lend(program.declared) if lease.groups else {}))
         if self.latest and self.latest is not program:
             self.latest.release_memory()
         self.latest, self.written = program, [tensors[name] for name in written]
@@ -60,11 +58,27 @@ class Runner:
         self._sources = sources
         return program
 
-    def _optimizer_for(self, lease: Lease) -> native.Optimizer | None:
+    def _native_options(
+        self, variant: Variant, inventory: Inventory, lease: Lease
+    ) -> native.StepOptions:
+        options, captured = self._options.for_any_program(), variant.captured
+        if captured.loss is None or not (lease.groups or self._purpose == "gradients"):
+            return options
+        graph = captured.imported.graph
+        options.loss = graph.address_of(captured.loss)
+        options.allow_unused = True  # The caller has dealt with those.
         if self._purpose == "gradients":
-            optimizer: native.Optimizer = native.gradient_outputs()
-            return optimizer
-        return as_native(lease.groups) if lease.groups else None
+            options.optimizer = native.gradient_outputs()
+            return options
+        options.optimizer = options.borrowed = as_native(lease.groups)
+        parameters = [inventory.name_of(x) for x in inventory.roots[""].parameters()]
+        options.clip = self._options.clipping(parameters, variant.trained)
+        options.sparse = native.patterns(lease.tables)
+        options.accumulate = self._options.accumulate
+        if self._options.accumulate > 1:
+            samples = graph.lift(Batched(captured.imported.samples_per_symbol))
+            options.samples = graph.address_of(samples)
+        return options
 
     def _record(self, variant: Variant, program: Program) -> None:
         has_like = any(purpose == self._purpose for purpose, _ in variant.programs)

@@ -10,21 +10,21 @@ from torch import Tensor, nn
 from torch.autograd.graph import increment_version
 from torch.optim import Optimizer
 
+from . import _accumulation as accumulation
 from . import _native as native
 from ._batch import Batch
 from ._capture import Task, in_mode
 from ._objective import Objective
 from ._optimizers import Lease, Optimizers
-from ._program import Machine, Program
+from ._options import Options
+from ._program import Program
+from ._progress import LOSS_SCALE, PASSES, SEED_LIMIT, Progress
 from ._runner import CompileLog, Runner
 from ._tasks import Tasks
-from ._variants import Variants
+from ._variants import Variant, Variants
 from ._verify import Verification, compare_with_eager
 from .errors import InputError, UnsupportedError
 
-_SEED, _PASSES = "stepc.random.seed", "stepc.random.passes"
-_SEED_LIMIT = 1 << 53
-_STATE_FORMAT = 1
 _NO_LEASE = Lease()
 
 
@@ -35,22 +35,18 @@ class Step:
         self,
         objective: Objective,
         optimizers: Optimizers,
-        machine: Machine,
+        options: Options,
         seed: int,
         allow_unused: bool,
     ) -> None:
         self.outputs: Any = None
         """The model's output in the last call."""
         self.updated = False
-        """Whether the last call moved the weights."""
+        """Whether the last call or flush moved the weights."""
         self.grad_norm: Tensor | None = None
-        """None, since gradients are not clipped."""
-        self._model, self._optimizers = objective.model, optimizers
-        with torch.inference_mode(False):
-            self._random = {
-                _SEED: torch.tensor(seed % _SEED_LIMIT, device="cpu"),
-                _PASSES: torch.tensor(0, device="cpu"),
-            }
+        """Before clipping, in the last update or skip. None without clipping."""
+        self._model, self._optimizers, self._options = objective.model, optimizers, options
+        self._progress = Progress(options, seed)
         warned: set[str] = set()
         self._tasks = Tasks(objective, optimizers, warned)
         self._variants = {
@@ -59,10 +55,11 @@ class Step:
         }
         self._log = CompileLog()
         self._runners = {
-            purpose: Runner(purpose, machine, self._random, self._log)
+            purpose: Runner(purpose, options, self._progress, self._log)
             for purpose in ("step", "predict", "gradients")
         }
-        self._steps = 0
+        self._latest: Variant | None = None  # Of a call.
+        self._is_profiled = False
         self._lock = threading.RLock()
 
     def __call__(self, *batch: Any) -> Tensor:
@@ -74,25 +71,68 @@ class Step:
                 self._tasks.check_call(given)
             task = self._tasks.training() if trains else self._tasks.evaluation()
             variant = self._variants["training" if trains else "evaluation"].find(task, given)
-            lease = self._optimizers.lease(task.inventory, variant.trained)
-            program = self._runners["step"].ready(variant, task.inventory, lease)
-            runs_before, steps_after = program.report.steps, self._steps + trains
-            try:
-                program.run(given)
-                self._finish(program, lease, steps_after)
-            except BaseException:
-                # Ctrl-C takes effect after the run has returned, when the weights have moved.
-                if program.report.steps > runs_before:
-                    self._finish(program, lease, steps_after)
-                raise
+            program, lease, partial = self._ready(variant, task)
+            self._latest = variant
+            program.set_profiling(self._is_profiled)
+            self._advance(program, lease, partial, given)
             return program.read_loss()
 
-    def _finish(self, program: Program, lease: Lease, steps: int) -> None:
-        """May be interrupted and run again."""
-        self._optimizers.commit(lease)
-        self._steps, self.updated = steps, bool(self._optimizers)
-        increment_version(self._runners["step"].written)
-        self.outputs = program.read_outputs()
+    def flush(self) -> None:
+        """Makes an update from a partial accumulation, if there is one."""
+        with self._lock:
+            self.updated = False
+            if self._progress.partial is None:
+                return
+            task, variant = self._tasks.evaluation(), self._latest
+            if variant is None:
+                stand_in = accumulation.stand_in(self._progress.partial, task.inventory)
+                variants = Variants(
+                    allow_unused=False, warned={"hooks"}, reason="flush() was called"
+                )
+                variant = variants.find(stand_in, Batch.of(()))
+            accumulation.check_present(variant, task.inventory)
+            self._advance(*self._ready(variant, task), batch=None)
+
+    def _ready(self, variant: Variant, task: Task) -> tuple[Program, Lease, dict[str, Any] | None]:
+        """The last result describes the accumulation, should the program leave it unfinished."""
+        lease, partial = self._optimizers.lease(task.inventory, variant.trained), None
+        if self._optimizers and self._options.accumulate > 1:
+            partial = accumulation.describe(variant, lease, self._progress.accumulation_options)
+            accumulation.check_continues(self._progress.partial or partial, partial)
+        return self._runners["step"].ready(variant, task.inventory, lease), lease, partial
+
+    def _advance(
+        self, program: Program, lease: Lease, partial: dict[str, Any] | None, batch: Batch | None
+    ) -> None:
+        """Runs the batch, or without one flushes."""
+        progress, report = self._progress, program.report
+        runs, updates, skips = report.steps, report.updates, report.skipped_steps
+        steps, skipped_steps = progress.steps, progress.skipped_steps
+
+        def finish() -> None:
+            """May be interrupted and run again."""
+            has_updated, has_skipped = report.updates > updates, report.skipped_steps > skips
+            self._optimizers.commit(lease, has_updated=has_updated)
+            progress.steps, progress.skipped_steps = (
+                steps + has_updated,
+                skipped_steps + has_skipped,
+            )
+            progress.partial = None if has_updated or has_skipped else partial
+            if self._options.clip_grad and (has_updated or has_skipped):
+                self.grad_norm = torch.tensor(report.gradient_norm, dtype=torch.float32)
+            self.updated = has_updated
+            increment_version(self._runners["step"].written)
+            if batch:
+                self.outputs = program.read_outputs()
+
+        try:
+            program.run(batch) if batch else program.flush()
+            finish()
+        except BaseException:
+            # Ctrl-C takes effect after the run has returned, when the weights have moved.
+            if (report.steps, report.updates, report.skipped_steps) != (runs, updates, skips):
+                finish()
+            raise
 
     def predict(self, *inputs: Any) -> Any:
         """The model's output in evaluation mode."""
@@ -115,10 +155,12 @@ class Step:
             given, task = Batch.of(batch), self._tasks.training()
             if self._variants["training"].find(task, given).captured.imported.graph.is_random:
                 task = replace(task, draws=False)
-            return compare_with_eager(task, given, *self._differentiate(task, given))
+            loss, gradients = self._differentiate(task, given)
+            return compare_with_eager(task, given, loss, gradients, self._options.precision)
 
-    def flush(self) -> None:
-        """Applies a partial accumulation. There is none, since every call updates."""
+    def profile(self, enabled: bool = True) -> None:
+        """Times each kernel in the calls that follow, for report()."""
+        self._is_profiled = bool(enabled)
 
     def recompile(self) -> None:
         """Makes the next call capture again, after a change that a call cannot see."""
@@ -128,46 +170,35 @@ class Step:
                 variants.forget()
 
     def report(self) -> dict[str, Any]:
-        """Counts, times and the reason for each compilation. Sizes are of the latest program."""
-        latest = next((x.latest for x in self._runners.values() if x.latest), None)
-        native_report = latest.report if latest else native.Report(instruction_set=b"")
-        return {
-            "compiles": len(self._log.reasons),
-            "compile_reasons": list(self._log.reasons),
-            "capture_seconds": sum(v.capture_seconds for v in self._variants.values()),
-            "compile_seconds": self._log.seconds,
-            "steps": self._steps,
-            "skipped_steps": 0,
-            "loss_scale": 1.0,
-            "kernels": native_report.kernels,
-            "arena_bytes": native_report.arena_bytes,
-            "flops_per_step": native_report.flops,
-            "instruction_set": native_report.instruction_set.decode(),
-            "threads": native_report.threads,
-        }
+        """Counts, times and the reason for each compilation, and what the latest program is."""
+        with self._lock:
+            latest = next((x.latest for x in self._runners.values() if x.latest), None)
+            native_report = latest.report if latest else native.Report(instruction_set=b"")
+            return (latest.describe() if latest else {}) | {
+                "compiles": len(self._log.reasons),
+                "compile_reasons": list(self._log.reasons),
+                "capture_seconds": sum(v.capture_seconds for v in self._variants.values()),
+                "compile_seconds": self._log.seconds,
+                "steps": self._progress.steps,
+                "skipped_steps": self._progress.skipped_steps,
+                "loss_scale": self._progress.loss_scale,
+                "kernels": native_report.kernels,
+                "arena_bytes": native_report.arena_bytes,
+                "flops_per_step": native_report.flops,
+                "instruction_set": native_report.instruction_set.decode(),
+                "threads": native_report.threads,
+            }
 
     def state_dict(self) -> dict[str, Any]:
         """What resuming needs besides the model's and the optimizer's own state."""
-        seed, passes = int(self._random[_SEED]), int(self._random[_PASSES])
-        return {
-            "format": _STATE_FORMAT,
-            "seed": seed,
-            "random_passes": passes,
-            "steps": self._steps,
-        }
+        with self._lock:
+            return self._progress.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Restores a result of state_dict()."""
-        keys = list(self.state_dict())
-        values = [state.get(key) if isinstance(state, Mapping) else None for key in keys]
-        if isinstance(values[0], int) and values[0] > _STATE_FORMAT:
-            raise InputError(f"this state has format {values[0]}, from a newer stepc")
-        if not all(isinstance(value, int) and 0 <= value < _SEED_LIMIT for value in values):
-            raise InputError(f"this is no result of step.state_dict(), which has the keys {keys}")
         with self._lock:
-            self._random[_SEED].fill_(state["seed"])
-            self._random[_PASSES].fill_(state["random_passes"])
-            self._steps = state["steps"]
+            self._progress.load_state_dict(state)
+            self._latest = None
 
     def __reduce__(self) -> NoReturn:
         raise UnsupportedError(
@@ -178,11 +209,16 @@ class Step:
         function = "training" if task.draws else "training without draws"
         variant = self._variants[function].find(task, batch)
         imported = variant.captured.imported
-        known = task.inventory.tensors | imported.constants | self._random
-        copies = {name: known[name].detach().clone() for name in (*imported.written, _PASSES)}
+        known = task.inventory.tensors | imported.constants | self._progress.random
+        copies = {name: known[name].detach().clone() for name in (*imported.written, PASSES)}
+        if self._options.scales_loss:
+            copies[LOSS_SCALE] = self._progress.variables[LOSS_SCALE].clone()
         program = self._runners["gradients"].ready(variant, task.inventory, Lease(state=copies))
         try:
             program.run(batch)
+            while not program.report.updated:  # An overflow has halved the copy of the loss scale.
+                copies[PASSES].copy_(known[PASSES])
+                program.run(batch)
             return program.read_loss(), {
                 name: program.read(f"gradient.{name}", imported.variables[name])
                 for name in variant.trained
@@ -215,7 +251,11 @@ def compile(
     the loss or `(loss, outputs)`. The model and the optimizer keep the state, so use them as usual.
 
     Args:
-        optimizer: SGD, Adam, AdamW or RMSprop, a list of them, or None to train nothing.
+        optimizer: SGD, Adam, AdamW, SparseAdam, Adagrad or RMSprop from torch.optim, Lars or Lamb
+            from timm.optim, a list of them, or None to train nothing.
+        precision: "f32", or "bf16" or "f16" to store activations and their gradients in 16 bits.
+        clip_grad: the limit for `clip_mode`, which is "norm", "value" or "agc" as in timm.
+        accumulate: so many calls make one update, from the mean over all their samples.
         allow_unused: leaves parameters that the loss does not reach alone, instead of refusing.
         seed: of dropout and other random draws. None draws it from PyTorch's generator.
         threads: None uses every core that the process may. Results do not depend on it.
@@ -224,26 +264,19 @@ def compile(
     The other options accept only their defaults.
     """
     reserved = {
-        "precision": (precision, "f32"),
-        "clip_grad": (clip_grad, None),
-        "clip_mode": (clip_mode, "norm"),
-        "accumulate": (accumulate, 1),
         "memory_budget": (memory_budget, None),
         "comm": (comm, None),
         "sync_bn": (sync_bn, False),
     }
     if refused := [f"{key}={given!r}" for key, (given, only) in reserved.items() if given != only]:
         raise UnsupportedError(f"this version of stepc does not support {', '.join(refused)}")
-    if str(device) not in ("cpu", "reference"):
-        raise UnsupportedError(f"this version of stepc has no device {device!r}; use 'cpu'")
-    if threads is not None and not (isinstance(threads, int) and 1 <= threads < 1 << 31):
-        raise InputError(f"threads must be a positive integer or None, not {threads!r}")
+    options = Options(str(device), threads, precision, clip_grad, clip_mode, accumulate)
     if seed is not None and not isinstance(seed, int):
         raise InputError(f"seed must be an integer or None, not {seed!r}")
     return Step(
         Objective(model, loss, forward),
         Optimizers(optimizer),
-        Machine(str(device), threads or 0),
-        seed if seed is not None else int(torch.randint(_SEED_LIMIT, ())),
+        options,
+        seed if seed is not None else int(torch.randint(SEED_LIMIT, ())),
         allow_unused,
     )

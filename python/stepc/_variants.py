@@ -23,7 +23,8 @@ _LOOSE = "optimizer.parameters."
 class Variant:
     settings: Mapping[str, Hashable]
     captured: Captured
-    trained: dict[str, None]  # The trainable parameters that the loss reaches, in order.
+    # The trainable parameters that the loss reaches, in order, and whether each gradient is sparse.
+    trained: dict[str, bool]
     reason: str
     programs: dict[tuple[str, Hashable], Program] = field(default_factory=dict)  # By purpose.
 
@@ -64,13 +65,15 @@ def find_trained(captured: Captured, trainable: tuple[str, ...], allow_unused: b
 class Variants:
     """Of one function. `warned` is shared by all that belong to one step."""
 
-    def __init__(self, allow_unused: bool, warned: set[str]) -> None:
+    def __init__(
+        self, allow_unused: bool, warned: set[str], reason: str = "the first call"
+    ) -> None:
         self._allow_unused, self._warned = allow_unused, warned
         self._kept: list[Variant] = []  # The most recently used comes first.
         self._task: Task | None = None
         self._settings: Mapping[str, Hashable] = {}  # Of that task.
         self._captures = 0
-        self._reason_when_empty = "the first call"
+        self._reason_when_empty = reason
         self.capture_seconds = 0.0
 
     def forget(self) -> None:
@@ -101,7 +104,10 @@ class Variants:
         with torch.inference_mode(False):
             captured = capture(task, batch, self._warned)
         self.capture_seconds += time.perf_counter() - start
-        trained = dict.fromkeys(find_trained(captured, task.trainable, self._allow_unused))
+        trained = {
+            name: captured.imported.variables[name].has_sparse_gradient
+            for name in find_trained(captured, task.trainable, self._allow_unused)
+        }
         declare_outputs(captured)
         variant = Variant(settings, captured, trained, self._reason(settings, batch))
         self._kept = [variant, *self._kept[: _MOST_KEPT - 1]]

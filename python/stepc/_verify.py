@@ -14,11 +14,20 @@ from ._batch import Batch
 from ._capture import Task
 from ._graph import STEADY_DRAW
 
-LOSS_TOLERANCE = 1e-3
+
+@dataclass(frozen=True)
+class Tolerance:
+    loss: float
+    gradient: float
+    floor: float  # Some true gradients are zero, so each norm gets this share of the largest added.
+
+
 # One ReLU whose sign differs moves a gradient: PyTorch's float32 ResNet-50 is 1e-2 from float64.
-GRADIENT_TOLERANCE = 5e-2
-# Some true gradients are zero, so each norm gets this share of the largest added.
-FLOOR = 1e-4
+TOLERANCES = {
+    "f32": Tolerance(loss=1e-3, gradient=5e-2, floor=1e-4),
+    "f16": Tolerance(loss=5e-3, gradient=1e-1, floor=1e-2),
+    "bf16": Tolerance(loss=3e-2, gradient=3e-1, floor=3e-2),
+}
 
 
 def _steady(operation: str, given: Mapping[str, Any]) -> Any:
@@ -69,10 +78,12 @@ class Verification:
     loss_error: float
     gradient_errors: dict[str, float]  # The norm of the difference over the norm of PyTorch's.
     draws_are_off: bool
+    precision: str = "f32"
 
     def _rows(self) -> list[tuple[str, float, bool]]:
-        gradients = ((x, e, e <= GRADIENT_TOLERANCE) for x, e in self.gradient_errors.items())
-        return [("loss", self.loss_error, self.loss_error <= LOSS_TOLERANCE), *gradients]
+        most = TOLERANCES[self.precision]
+        gradients = ((x, e, e <= most.gradient) for x, e in self.gradient_errors.items())
+        return [("loss", self.loss_error, self.loss_error <= most.loss), *gradients]
 
     def __bool__(self) -> bool:
         return all(agrees for _, _, agrees in self._rows())
@@ -83,13 +94,16 @@ class Verification:
         lines = [f"{'':{width}}  relative error"]
         lines += [f"{x:{width}}  {e:.1e}  {'ok' if agrees else 'DIFFERS'}" for x, e, agrees in rows]
         note = ", with random draws turned off in both" if self.draws_are_off else ""
+        note += f", within the rounding of {self.precision}" * (self.precision != "f32")
         agreeing = sum(agrees for _, _, agrees in rows)
         return "\n".join([*lines, f"{agreeing} of {len(rows)} agree with eager PyTorch{note}"])
 
 
-def _relative_errors(actual: Mapping[str, Tensor], expected: Sequence[Tensor]) -> dict[str, float]:
+def _relative_errors(
+    actual: Mapping[str, Tensor], expected: Sequence[Tensor], share: float
+) -> dict[str, float]:
     norms = [float(tensor.double().norm()) for tensor in expected]
-    floor = max(FLOOR * max(norms), torch.finfo(torch.float32).tiny)
+    floor = max(share * max(norms), torch.finfo(torch.float32).tiny)
     return {
         name: float((got.double() - want.double()).norm()) / (norm + floor)
         for (name, got), want, norm in zip(actual.items(), expected, norms, strict=True)
@@ -97,15 +111,17 @@ def _relative_errors(actual: Mapping[str, Tensor], expected: Sequence[Tensor]) -
 
 
 def compare_with_eager(
-    task: Task, batch: Batch, loss: Tensor, gradients: Mapping[str, Tensor]
+    task: Task, batch: Batch, loss: Tensor, gradients: Mapping[str, Tensor], precision: str
 ) -> Verification:
     draws = contextlib.nullcontext() if task.draws else _SteadyDraws()  # type: ignore[no-untyped-call]
     with torch.inference_mode(False), task.rehearsal(), torch.enable_grad(), draws:
         eager_loss, _ = task.run(*batch.copied_arguments())
         parameters = [task.inventory.tensors[name] for name in gradients]
         eager = torch.autograd.grad(eager_loss, parameters, materialize_grads=True)
+    floor = TOLERANCES[precision].floor
     return Verification(
-        _relative_errors({"loss": loss}, [eager_loss.detach()])["loss"],
-        _relative_errors(gradients, [gradient.to_dense() for gradient in eager]),
+        _relative_errors({"loss": loss}, [eager_loss.detach()], floor)["loss"],
+        _relative_errors(gradients, [gradient.to_dense() for gradient in eager], floor),
         draws_are_off=not task.draws,
+        precision=precision,
     )

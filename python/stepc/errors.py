@@ -22,7 +22,7 @@ class InputError(Error, ValueError):
 
 
 class NumericError(Error, ArithmeticError):
-    """The loss is not finite."""
+    """The loss, or a norm for clipping, is not finite. In f16: at every loss scale."""
 
 
 class CompileWarning(UserWarning):

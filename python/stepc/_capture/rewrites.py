@@ -16,6 +16,8 @@ from torch.nn.modules import transformer
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils import _pytree as pytree
 
+from .. import _custom
+
 
 def _is_symbolic(*sizes: Any) -> bool:
     return any(isinstance(size, torch.SymInt | torch.SymFloat) for size in sizes)
@@ -150,6 +152,7 @@ def accessor(name: str, method: str) -> Any:
 
 GET_DATA, SET_DATA = accessor("data", "__get__"), accessor("data", "__set__")
 REWRITES: dict[Any, Callable[..., Any]] = {
+    _custom.apply: _custom.traced,
     F.one_hot: _one_hot,
     F.gaussian_nll_loss: _gaussian_nll_loss,
     Tensor.fill_diagonal_: _fill_diagonal,

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from .._batch import Batch
+from .._custom import numbering
 from .._graph import Graph
 from .._importer import DATA_DEPENDENT, FixedBatchError, RefusedError, import_graph
 from .._refusal import Place, Refusal, stack_level, unsupported
@@ -132,12 +133,12 @@ def _check_tensors(task: Task) -> None:
         if nn.parameter.is_lazy(tensor):
             raise InputError(f"'{name}' has no shape yet; call the model once before the step")
     if torch.is_autocast_enabled("cpu"):
-        raise unsupported([Refusal("torch.autocast; stepc computes in float32")])
+        raise unsupported([Refusal("torch.autocast; use stepc.compile's precision")])
 
 
 def capture(task: Task, batch: Batch, warned: set[str]) -> Captured:
     """`warned` holds the topics that the user has heard of already."""
-    with _ONE_AT_A_TIME:
+    with _ONE_AT_A_TIME, numbering():
         return _capture_and_explain(task, batch, warned)
 
 

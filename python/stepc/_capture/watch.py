@@ -71,7 +71,8 @@ def custom_gradients(findings: Findings, locate: Locator) -> Iterator[None]:
             if name != "BackwardHookFunction" and any(context.needs_input_grad):
                 what = (
                     f"the torch.autograd.Function {name}, whose backward would be lost; write it "
-                    "with plain operations and detach(), or turn checkpointing off"
+                    "with plain operations and detach() or as a stepc.custom_op, or turn "
+                    "checkpointing off"
                 )
                 findings.refusals.append(Refusal(what, place))
 

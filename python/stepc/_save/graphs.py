@@ -89,6 +89,11 @@ def _capture(task: Task, arguments: tuple[Any, ...], warned: set[str]) -> SavedG
         warnings.simplefilter("always")
         captured = capture(task, batch, warned)
     imported = captured.imported
+    if custom := ", ".join(map(repr, dict.fromkeys(imported.graph.callbacks.names))):
+        raise UnsupportedError(
+            f"a graph file cannot hold the Python code of the custom operation {custom}; write it "
+            "with PyTorch's operations"
+        )
     if imported.symbols.is_fixed:
         notes = (str(x.message).partition("batch size, because")[2] for x in caught)
         because = next((f", because{note}" for note in notes if note), "")

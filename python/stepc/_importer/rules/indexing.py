@@ -52,10 +52,21 @@ def _embedding(
     if by_frequency:
         raise UnsupportedCase("scale_grad_by_freq")
     check_integers(call, indices, "the indices of an embedding", torch.int32)
-    rows = take(weight, 0, indices)
+    weight.sparse_uses += sparse
     if padding < 0:
-        return rows
-    return indices.reshape([*indices.shape, 1]).equals(padding).choose(rows.detach(), rows)
+        return take(weight, 0, indices)
+    is_padding = indices.equals(padding)
+    rows = take(weight, 0, _replaced_by_another(indices, is_padding) if sparse else indices)
+    fixed = take(weight.detach(), 0, indices) if sparse else rows.detach()
+    return is_padding.reshape([*indices.shape, 1]).choose(fixed, rows)
+
+
+def _replaced_by_another(indices: Value, is_padding: Value) -> Value:
+    """A row that is looked up counts as used, even if its gradient is zero."""
+    flat = indices.reshape([indices.count])
+    positions = is_padding.reshape(flat.shape).choose(0, positions_along(flat, 0))
+    last = positions.apply("max", [0], True).cast(torch.int64)
+    return is_padding.choose(flat.apply("gather", 0, last).reshape([]), indices)
 
 
 @rule("index_select")

@@ -1,0 +1,65 @@
+"""The options of stepc.compile that every program of a step is built with."""
+
+import numbers
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from . import _native as native
+from .errors import InputError, UnsupportedError
+
+_PRECISIONS = ("f32", "bf16", "f16")  # By stepc_precision.
+_CLIP_MODES = ("norm", "value", "agc")  # By stepc_clip_mode.
+_HEAD_PARAMETERS = 2  # timm takes a model's last two for its head.
+
+
+def _is_count(value: Any) -> bool:
+    return isinstance(value, numbers.Integral) and 1 <= int(value) < 1 << 31
+
+
+@dataclass(frozen=True)
+class Options:
+    device: str
+    threads: int | None
+    precision: str
+    clip_grad: float | None
+    clip_mode: str
+    accumulate: int
+
+    def __post_init__(self) -> None:
+        if self.device not in ("cpu", "reference"):
+            raise UnsupportedError(
+                f"this version of stepc has no device {self.device!r}; use 'cpu'"
+            )
+        limit: Any = self.clip_grad
+        is_limit = isinstance(limit, numbers.Real) and 0 < float(limit) < float("inf")
+        checks = {
+            "threads": (self.threads is None or _is_count(self.threads), "a positive integer"),
+            "precision": (self.precision in _PRECISIONS, f"one of {_PRECISIONS}"),
+            "clip_grad": (limit is None or is_limit, "a finite number above 0, or None"),
+            "clip_mode": (self.clip_mode in _CLIP_MODES, f"one of {_CLIP_MODES}"),
+            "accumulate": (_is_count(self.accumulate), "a positive integer"),
+        }
+        for name, (is_good, wanted) in checks.items():
+            if not is_good:
+                raise InputError(f"{name} must be {wanted}, not {getattr(self, name)!r}")
+
+    @property
+    def scales_loss(self) -> bool:
+        return self.precision == "f16"
+
+    def for_any_program(self) -> native.StepOptions:
+        return native.StepOptions(
+            device=self.device.encode(),
+            threads=self.threads or 0,
+            precision=_PRECISIONS.index(self.precision),
+        )
+
+    def clipping(self, parameters: Sequence[str], trained: Collection[str]) -> native.Clipping:
+        """`parameters` are all of the model's, in order."""
+        head = parameters[-_HEAD_PARAMETERS:] if self.clip_grad and self.clip_mode == "agc" else ()
+        return native.Clipping(
+            self.clip_grad or 0,
+            _CLIP_MODES.index(self.clip_mode),
+            native.patterns([name for name in head if name in trained]),
+        )
