@@ -33,9 +33,10 @@ def describe(variant: Variant, lease: Lease, options: Mapping[str, Any]) -> dict
 def _refuse(names: set[str]) -> None:
     if names:
         listed = ", ".join(map(repr, sorted(names)[:_MOST_LISTED]))
+        listed += ", ..." * (len(names) > _MOST_LISTED)
         raise UnsupportedError(
-            f"whether or how {listed}{', ...' * (len(names) > _MOST_LISTED)} is updated has changed "
-            "within one accumulation; call step.flush() before such a change"
+            f"whether or how {listed} is updated has changed within one accumulation; call "
+            "step.flush() before such a change"
         )
 
 
@@ -52,7 +53,10 @@ def check_present(variant: Variant, inventory: Inventory) -> None:
 
 
 def stand_in(partial: Mapping[str, Any], inventory: Inventory) -> Task:
-    """A task with the same update and no batch, to flush what was loaded before any call."""
+    """A task with the same update and no batch, to flush what was loaded before any call.
+
+    It is compiled and never run.
+    """
     tensors = inventory.tensors
     _refuse({*partial["parameters"], *partial["statistics"]} - tensors.keys())
 
@@ -63,7 +67,7 @@ def stand_in(partial: Mapping[str, Any], inventory: Inventory) -> Task:
 
     def run() -> tuple[Tensor, None]:
         for name in partial["statistics"]:
-            tensors[name].copy_(tensors[name].logical_not())
+            tensors[name].zero_()
         return torch.stack([use(name).sum() for name in partial["parameters"]]).sum(), None
 
     return Task(run, inventory, tuple(partial["parameters"]))

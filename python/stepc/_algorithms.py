@@ -94,8 +94,9 @@ class Group:
         if algorithm.name == "sparse_adam" and not all(trained.values()):
             dense = ", ".join(repr(name) for name, is_sparse in trained.items() if not is_sparse)
             raise InputError(
-                f"SparseAdam needs sparse gradients, but {dense} is used in other ways than by "
-                "Embedding(sparse=True); use Adam for it"
+                f"SparseAdam needs sparse gradients, but that of {dense} is dense. Use Adam, or "
+                "read it only by Embedding(sparse=True), with indices that all grow with the batch "
+                "or all do not"
             )
         # Momentum and decay move every row.
         by_rows = algorithm.name in ("sgd", "adagrad", "sparse_adam") and not (

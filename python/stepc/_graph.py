@@ -187,8 +187,8 @@ class Graph:
     def normal(self, shape: Sequence[Size]) -> "Value":
         if not self._draws:
             return self.uniform(shape)
-        radius = (-2 * (-self.uniform(shape)).apply("log1p")).apply("sqrt")
-        return radius * (math.tau * self.uniform(shape)).apply("cos")
+        self.is_random = True
+        return self.call("normal", shape)
 
     def mask(self, shape: Sequence[Size], probability: "Operand") -> "Value":
         """Float32 ones with that probability, and otherwise zeros."""
@@ -228,7 +228,7 @@ class Value:
     has_gradient: bool  # It depends on a trainable parameter.
     view: View | None = None
     uses: int = 0  # Those that can pass a gradient back to it,
-    sparse_uses: int = 0  # and among them the look-ups of Embedding(sparse=True).
+    sparse_uses: tuple[Size, ...] = ()  # and of those by Embedding(sparse=True), how many rows.
 
     __add__, __radd__ = _binary("add"), _binary("add", swapped=True)
     __sub__, __rsub__ = _binary("sub"), _binary("sub", swapped=True)
@@ -263,7 +263,9 @@ class Value:
 
     @property
     def has_sparse_gradient(self) -> bool:
-        return self.uses == self.sparse_uses > 0
+        """The library lists all rows along one axis, so they must grow alike with the batch."""
+        powers = {terms_of(count)[1] for count in self.sparse_uses}
+        return self.uses == len(self.sparse_uses) and len(powers) == 1
 
     @property
     def rank(self) -> int:

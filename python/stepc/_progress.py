@@ -125,7 +125,7 @@ class Progress:
             and (partial is None or has_partial)
         ):
             raise InputError(
-                f"this is no result of step.state_dict(), which has the keys {list(_COUNTS)} and more"
+                f"this is no result of step.state_dict(), which has the keys {[*self.state_dict()]}"
             )
         scale = given.get("loss_scale")
         if scale is not None and not (isinstance(scale, int | float) and 0 < scale < float("inf")):

@@ -7,6 +7,8 @@ from functools import partial
 
 import torch
 import torch.nn.functional as F
+from timm.models import model_parameters
+from timm.utils import dispatch_clip_grad
 from torch import nn
 
 import stepc
@@ -14,6 +16,18 @@ import stepc
 CLASSES = 3
 momentum_sgd = partial(torch.optim.SGD, lr=0.1, momentum=0.9)
 adam = partial(torch.optim.Adam, lr=0.01)
+softsign = stepc.custom_op(
+    "softsign", lambda x: x / (1 + abs(x)), lambda _, y, dy: dy[0] * (1 - abs(y[0])) ** 2
+)
+
+
+class Apply(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
 
 
 def mlp(**middle):
@@ -88,38 +102,85 @@ def unchanged(*holders):
     assert torch.equal(torch.get_rng_state(), generator)
 
 
-def assert_near(actual, expected, name="", rounding=0.0):
+def assert_near(actual, expected, name="", rounding=0.0, tolerance=1e-4):
     assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype), name
     error = (actual.double() - expected.double()).norm()
-    assert error <= 1e-4 * expected.double().norm() + rounding, name
+    assert error <= tolerance * expected.double().norm() + rounding, name
 
 
 def cross_entropy_of(model, inputs, labels):
     return F.cross_entropy(model(inputs), labels)
 
 
-def check_step(step, model, optimizers, *batch, forward=cross_entropy_of):
-    """One step, against PyTorch's from the same state: the loss, each change, the optimizers."""
-    twin, twin_optimizers = copy.deepcopy((model, as_list(optimizers)))
-    before = copy.deepcopy(model.state_dict())
-    expected_loss = forward(twin, *batch)
-    eager_step(expected_loss, twin_optimizers)
+def eager_gradients(model, batches, forward=cross_entropy_of):
+    """Leaves those of the mean over all samples in `.grad`, and returns each batch's loss."""
+    losses = [forward(model, *batch) for batch in batches]
+    counts = [len(batch[0]) if len(batches) > 1 else 1 for batch in batches]
+    sum(loss * (n / sum(counts)) for loss, n in zip(losses, counts, strict=True)).backward()
+    return [loss.detach() for loss in losses]
 
-    assert_near(step(*batch), expected_loss.detach(), "loss")
-    assert step.updated
-    assert all(parameter.grad is None for parameter in model.parameters())
-    for name, expected in twin.state_dict().items():
-        old = before[name]
-        rounding = torch.finfo(torch.float32).eps * old.float().norm()  # Of storing the sum.
-        assert_near(model.state_dict()[name] - old, expected - old, name, rounding)
-    for optimizer, twin_optimizer in zip(as_list(optimizers), twin_optimizers, strict=True):
-        actual, expected = optimizer.state_dict(), twin_optimizer.state_dict()
+
+def eager_clip(model, limit, mode):
+    """As timm's train.py does. Returns the norm before, and insists that the limit matters."""
+    trained = [x for x in model.parameters() if x.grad is not None]
+    tables = {x: x.grad.coalesce() for x in trained if x.grad.is_sparse}
+    for parameter in trained:
+        parameter.grad = parameter.grad.to_dense()
+    before = torch.cat([x.grad.flatten() for x in trained])
+    dispatch_clip_grad(list(model_parameters(model, exclude_head=mode == "agc")), limit, mode)
+    assert torch.cat([x.grad.flatten() for x in trained]).norm() < 0.99 * before.norm()
+    for table, used in tables.items():
+        table.grad = table.grad.sparse_mask(used)
+    return before.norm()
+
+
+def assert_same_optimizers(optimizers, twins, tolerance=1e-4):
+    for optimizer, twin in zip(optimizers, twins, strict=True):
+        actual, expected = optimizer.state_dict(), twin.state_dict()
         assert actual["param_groups"] == expected["param_groups"]
         assert actual["state"].keys() == expected["state"].keys()
         for index, state in expected["state"].items():
             assert actual["state"][index].keys() == state.keys()
-            for key, tensor in state.items():
-                assert_near(actual["state"][index][key], tensor, f"{key} of {index}")
+            for key, value in state.items():
+                held = actual["state"][index][key]
+                if isinstance(value, torch.Tensor):
+                    assert_near(held, value.to_dense(), f"{key} of {index}", tolerance=tolerance)
+                else:
+                    assert (type(held), held) == (type(value), value)
+
+
+def check_update(
+    step, model, optimizers, batches, *, forward=cross_entropy_of, clip=None, tolerance=1e-4
+):
+    """One update, against PyTorch's from the same state: the losses, each change, the optimizers.
+
+    Flushes if the batches are too few for an update.
+    """
+    twin, twin_optimizers = copy.deepcopy((model, as_list(optimizers)))
+    before = copy.deepcopy(model.state_dict())
+    losses = eager_gradients(twin, batches, forward)
+    norm = eager_clip(twin, *clip) if clip else None
+    for optimizer in twin_optimizers:
+        optimizer.step()
+
+    for index, (batch, loss) in enumerate(zip(batches, losses, strict=True)):
+        assert index == 0 or not step.updated
+        assert_near(step(*batch), loss, "loss", tolerance=tolerance)
+    if not step.updated and step.state_dict()["partial_accumulation"]:
+        step.flush()
+    assert step.updated
+    if clip:
+        assert_near(step.grad_norm, norm, "grad_norm", tolerance=tolerance)
+    assert all(parameter.grad is None for parameter in model.parameters())
+    for name, expected in twin.state_dict().items():
+        old = before[name]
+        rounding = torch.finfo(torch.float32).eps * old.float().norm()  # Of storing the sum.
+        assert_near(model.state_dict()[name] - old, expected - old, name, rounding, tolerance)
+    assert_same_optimizers(as_list(optimizers), twin_optimizers, tolerance)
+
+
+def check_step(step, model, optimizers, *batch, forward=cross_entropy_of):
+    check_update(step, model, optimizers, [batch], forward=forward)
 
 
 def reasons(step):

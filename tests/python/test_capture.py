@@ -386,6 +386,32 @@ def test_contrastive_losses_compile_once(forward):
     assert assert_trains_like_eager(forward, views=2) == 1
 
 
+def test_nt_xent_is_the_mean_over_both_views_anchors():
+    assert stepc.nt_xent(torch.eye(2), torch.eye(2), temperature=0.5) == pytest.approx(
+        0.2395, abs=1e-4
+    )
+    z = torch.cat([rows(3), rows(3, seed=1)])
+    scores = (F.cosine_similarity(z[:, None], z, dim=2) / 0.2).exp()
+    losses = [-(scores[i, (i + 3) % 6] / (scores[i].sum() - scores[i, i])).log() for i in range(6)]
+    torch.testing.assert_close(stepc.nt_xent(z[:3], z[3:], 0.2), sum(losses) / 6)
+    with pytest.raises(stepc.ShapeError, match=r"\[3, 5\] and \[2, 5\]"):
+        stepc.nt_xent(z[:3], z[4:])
+    with pytest.raises(stepc.InputError, match="temperature"):
+        stepc.nt_xent(z, z, temperature=0)
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda m, a, b: stepc.nt_xent(m(a), m(b), temperature=0.2) + weighed(m(a)),
+        lambda m, a, b: stepc.nt_xent(*m(torch.cat([a, b])).chunk(2), m[0].bias[0].exp()),
+    ],
+    ids=["two passes", "one pass and a learnt temperature"],
+)
+def test_nt_xent_compiles_once(forward):
+    assert assert_trains_like_eager(forward, batches=(2, 7, 32), views=2) == 1
+
+
 def test_views_that_arrive_in_one_tensor_compile_once():
     def forward(m, x):
         z, n = m(x), x.shape[0] // 2

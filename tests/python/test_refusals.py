@@ -10,16 +10,8 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import stepc
+from step_support import Apply
 from stepc._importer.table import RULES
-
-
-class Apply(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x):
-        return self.function(x)
 
 
 def step_through(*functions):
@@ -63,6 +55,7 @@ def test_every_unsupported_operation_is_listed_with_its_module_and_line():
     assert f"in module '1' at {__file__}:{line}: return torch.fft.fft(x).abs()" in text
     assert text.index("aten.lgamma") < text.index("module '2.0'") < text.index("module '4'")
     assert "torch.autograd.Function Reverse" in text
+    assert "stepc.custom_op" in text
     assert text.count("\n- ") == 3
 
 

@@ -85,10 +85,12 @@ def test_batch_norm_on_one_sample_names_the_layer(is_first):
 @pytest.mark.parametrize(
     ("option", "value", "error"),
     [
-        ("precision", "bf16", stepc.UnsupportedError),
-        ("clip_grad", 1.0, stepc.UnsupportedError),
-        ("clip_mode", "agc", stepc.UnsupportedError),
-        ("accumulate", 4, stepc.UnsupportedError),
+        ("precision", "fp16", InputError),
+        ("clip_grad", 0, InputError),
+        ("clip_grad", float("nan"), InputError),
+        ("clip_mode", "adaptive", InputError),
+        ("accumulate", 0, InputError),
+        ("accumulate", 2.5, InputError),
         ("memory_budget", "800M", stepc.UnsupportedError),
         ("comm", "a group", stepc.UnsupportedError),
         ("sync_bn", True, stepc.UnsupportedError),

@@ -9,6 +9,7 @@ from torch import nn
 
 import stepc
 from step_support import (
+    adam,
     assert_near,
     check_step,
     compiled,
@@ -16,6 +17,7 @@ from step_support import (
     cross_entropy_of,
     images,
     mlp,
+    momentum_sgd,
     reasons,
     rows,
     unchanged,
@@ -183,9 +185,44 @@ def test_the_report_counts():
     assert report["flops_per_step"] == 2 * 5000 * (2 * 4 * 6 + 3 * 6 * 3)
 
 
+def test_the_report_explains_the_program():
+    model = convnet()
+    optimizers = [adam(model[:2].parameters()), momentum_sgd(model.head.parameters())]
+    step = stepc.compile(model, F.cross_entropy, optimizers)
+    step(*images())
+    report = step.report()
+    groups = [(x["algorithm"], x["parameters"], x["names"]) for x in report["optimizers"]]
+    assert groups == [
+        ("adam", 4 * 27 + 8, ["conv.weight", "norm.weight", "norm.bias"]),
+        ("sgd", 15, ["head.weight", "head.bias"]),
+    ]
+    assert len(report["kernel_list"]) == report["kernels"]
+    assert sum(report["memory"]["arena"].values()) == report["arena_bytes"]
+    assert not any("seconds" in kernel for kernel in report["kernel_list"])
+    step.profile()
+    step(*images())
+    assert all("seconds" in kernel for kernel in step.report()["kernel_list"])
+
+
+def test_a_state_dict_of_the_first_release_loads():
+    _, step = compiled(mlp(), precision="f16", accumulate=2)
+    step(*rows())
+    step.load_state_dict({"format": 1, "seed": 3, "random_passes": 4, "steps": 5})
+    assert step.state_dict().items() >= {"seed": 3, "random_passes": 4, "steps": 5}.items()
+    step(*rows())
+    assert (step.updated, step.report()["loss_scale"]) == (False, 2**15)
+
+
 @pytest.mark.parametrize(
     ("change", "told"),
-    [({"format": 2}, "newer stepc"), ({"steps": None}, "keys"), ({"random_passes": -1}, "keys")],
+    [
+        ({"format": 2}, "newer stepc"),
+        ({"steps": None}, "keys"),
+        ({"random_passes": -1}, "keys"),
+        ({"variables": {"stepc.x": 1}}, "keys"),
+        ({"partial_accumulation": {}}, "keys"),
+        ({"loss_scale": 0}, "loss_scale must be"),
+    ],
 )
 def test_a_foreign_state_dict_is_refused(change, told):
     _, step = compiled(mlp())

@@ -7,8 +7,9 @@ import warnings
 import pytest
 import torch
 import torch.nn.functional as F
+from timm.optim import Lamb, Lars
 from torch import nn
-from torch.optim import SGD, Adam, AdamW, RMSprop, lr_scheduler
+from torch.optim import SGD, Adagrad, Adam, AdamW, RMSprop, lr_scheduler
 
 import stepc
 from step_support import (
@@ -50,6 +51,24 @@ OPTIONS = {
         {"alpha": 0.5, "eps": 0.1},
         {"foreach": True},
         {"lr": torch.tensor(0.02)},
+    ],
+    Adagrad: [
+        *combinations(lr_decay=(0, 0.5), **COMMON),
+        {"initial_accumulator_value": 2.0, "eps": 0.1},
+        *IMPLEMENTATIONS,
+    ],
+    Lars: [
+        *combinations(weight_decay=(0, 0.3), always_adapt=(False, True), trust_coeff=(0.5,)),
+        *combinations(momentum=(0.8,), dampening=(0, 0.4), weight_decay=(0.3,), eps=(0.5,)),
+        {"momentum": 0.8, "nesterov": True},
+        *combinations(trust_clip=(True,), weight_decay=(0.3,), trust_coeff=(0.01, 5)),
+    ],
+    Lamb: [
+        *combinations(weight_decay=(0, 0.3), always_adapt=(False, True)),
+        *({"max_grad_norm": limit, "eps": 0.1} for limit in (None, 0.5, 100)),
+        *({key: False} for key in ("bias_correction", "grad_averaging")),
+        *({key: True} for key in ("trust_clip", "caution", "decoupled_decay")),
+        {"decoupled_decay": True, "corrected_weight_decay": True, "betas": (0.5, 0.6)},
     ],
 }
 
@@ -150,12 +169,32 @@ def test_a_scheduler_moves_rate_and_betas_without_compiling_or_warning(rate):
     assert len(reasons(step)) == 1
 
 
+def test_each_lamb_limits_the_norm_of_its_own_groups_and_counts_while_they_are_frozen():
+    model = mlp(norm=nn.LayerNorm(6))
+    groups = [{"params": model.body.parameters()}, {"params": model.head.parameters(), "lr": 0.1}]
+    optimizers = [Lamb(x, max_grad_norm=0.01, eps=0.01) for x in (groups, model.norm.parameters())]
+    step = stepc.compile(model, F.cross_entropy, optimizers)
+    for is_trained in (False, True, True):
+        model.body.requires_grad_(is_trained)
+        check_step(step, model, optimizers, *rows())
+    optimizers[0].load_state_dict(*state_of(optimizers[0]))
+    check_step(step, model, optimizers, *rows())
+    assert optimizers[0].param_groups[0]["step"] == 4
+
+
+def test_adagrad_starts_a_later_group_as_pytorch_does():
+    model = mlp()
+    optimizer = Adagrad(model.head.parameters(), initial_accumulator_value=0.5)
+    optimizer.add_param_group({"params": model.body.parameters(), "initial_accumulator_value": 2})
+    check_step(stepc.compile(model, F.cross_entropy, optimizer), model, optimizer, *rows())
+
+
 class CustomAdam(Adam):
     pass
 
 
 @pytest.mark.parametrize(
-    "kind", [torch.optim.Adagrad, torch.optim.NAdam, torch.optim.LBFGS, CustomAdam]
+    "kind", [torch.optim.Adadelta, torch.optim.NAdam, torch.optim.LBFGS, CustomAdam]
 )
 def test_other_optimizers_are_refused_by_name(kind):
     with pytest.raises(stepc.UnsupportedError, match=kind.__name__):

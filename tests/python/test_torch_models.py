@@ -1,13 +1,17 @@
 """Whole models through stepc.compile: three steps against eager PyTorch, with one compilation."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 import torch.nn.functional as F
+from timm.models.nfnet import NormFreeNet, model_cfgs
 from torch import nn
 
 import stepc
 from parity import compare, wake_up
 from peers import create_model
+from step_support import check_update
 
 CLASSES, SIZE = 10, 64
 # One flipped ReLU moves a deep network's gradients by about 1e-2. Smooth networks have no excuse.
@@ -42,6 +46,21 @@ def test_timm_model(name, tolerance):
     model = wake_up(create_model(name, num_classes=CLASSES, **options))
     batches = [(images(count), torch.randint(CLASSES, (count,))) for count in (4, 3, 5)]
     assert_matches(compare(model, F.cross_entropy, batches), tolerance)
+
+
+@pytest.mark.parametrize("name", ["nf_resnet50", "dm_nfnet_f0"])
+def test_nfnet_blocks_with_adaptive_clipping_a_frozen_stem_and_in_evaluation(name):
+    """timm standardises weights by batch_norm(training=True), whatever the mode."""
+    torch.manual_seed(0)
+    small = {"depths": (1, 2), "channels": (32, 64), "stem_chs": 16, "num_features": 32}
+    config = replace(model_cfgs[name], **small, group_size=model_cfgs[name].group_size and 8)
+    model = wake_up(NormFreeNet(config, num_classes=CLASSES))
+    model.stem.requires_grad_(False).eval()
+    optimizer = torch.optim.SGD(model.parameters(), lr=1.0)
+    step = stepc.compile(model, F.cross_entropy, optimizer, clip_grad=0.01, clip_mode="agc")
+    x, labels = torch.randn(3, 3, 18, 18), torch.arange(3)
+    check_update(step, model, optimizer, [(x, labels)], clip=(0.01, "agc"), tolerance=TIGHT)
+    torch.testing.assert_close(step.predict(x), model.eval()(x), rtol=TIGHT, atol=TIGHT)
 
 
 def convolutions(inputs, outputs):

@@ -329,6 +329,7 @@ def for_each(tables):
 
 # Which modules of rules each test file must use in full.
 FAMILIES = {
+    "custom": ("custom",),
     "elementwise": ("activations", "creation", "elementwise", "transcendental"),
     "indexing": ("indexing", "views"),
     "layers": ("normalization", "products"),

@@ -52,7 +52,7 @@ def _embedding(
     if by_frequency:
         raise UnsupportedCase("scale_grad_by_freq")
     check_integers(call, indices, "the indices of an embedding", torch.int32)
-    weight.sparse_uses += sparse
+    weight.sparse_uses += (indices.count,) * sparse
     if padding < 0:
         return take(weight, 0, indices)
     is_padding = indices.equals(padding)
