@@ -97,7 +97,8 @@ class _GroupReader:
 
     def _lend(self, parameter: Tensor | None, key: str, owner: str, lease: Lease) -> Tensor:
         state = self.options if parameter is None else self.optimizer.state.get(parameter, {})
-        held = state.get(key, self.options["initial_accumulator_value"] if key == "sum" else None)
+        first = self.optimizer.defaults["initial_accumulator_value"] if key == "sum" else None
+        held = state.get(key, first)
         shape: Sequence[int] = ()
         strides: Sequence[int] = ()
         if parameter is not None and key != "step":

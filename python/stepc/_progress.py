@@ -78,6 +78,15 @@ class Progress:
                 self.variables[name] = new
         return {name: self.variables[name] for name in wanted}
 
+    def lend_sums(self, parameters: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """The accumulators, which are quickest in their parameters' layouts."""
+        return self.lend(
+            {
+                f"stepc.accumulated.{name}": Declared(x.dtype, tuple(x.shape), x.stride(), 0)
+                for name, x in parameters.items()
+            }
+        )
+
     def _is_needed(self, name: str, tensor: Tensor) -> bool:
         if tensor.ndim:
             return self.partial is not None

@@ -43,6 +43,8 @@ class Runner:
         tensors = {name: known[name] for name in imported.variables}
         tensors |= {**self._progress.random, **lease.numbers, **lease.state}
         written = [*imported.written, *(variant.trained if lease.groups else ())]
+        if lease.groups and self._options.accumulate > 1:
+            tensors |= self._progress.lend_sums({name: tensors[name] for name in variant.trained})
         key = (self._purpose, lease.groups)
         if key not in variant.programs:
             options = self._native_options(variant, inventory, lease)
