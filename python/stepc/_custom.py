@@ -151,7 +151,7 @@ def apply(op: CustomOp, *inputs: Tensor) -> Sequence[Tensor]:
         outputs = handle_torch_function(apply, inputs, op, *inputs)
     else:
         cut = (x.detach() if index in op.constant_inputs else x for index, x in enumerate(inputs))
-        outputs = _Eager.apply(op, *cut)  # type: ignore[no-untyped-call]
+        outputs = _Eager.apply(op, *cut)
     return outputs
 
 

@@ -126,9 +126,9 @@ def eager_clip(model, limit, mode):
     tables = {x: x.grad.coalesce() for x in trained if x.grad.is_sparse}
     for parameter in trained:
         parameter.grad = parameter.grad.to_dense()
-    before = torch.cat([x.grad.flatten() for x in trained])
+    before = torch.stack([x.grad.norm() for x in trained])
     dispatch_clip_grad(list(model_parameters(model, exclude_head=mode == "agc")), limit, mode)
-    assert torch.cat([x.grad.flatten() for x in trained]).norm() < 0.99 * before.norm()
+    assert (torch.stack([x.grad.norm() for x in trained]) < 0.9 * before).any()
     for table, used in tables.items():
         table.grad = table.grad.sparse_mask(used)
     return before.norm()

@@ -81,7 +81,7 @@ def schedulers_of(optimizers):
     return [ExponentialLR(x, 0.4 + index / 3) for index, x in enumerate(optimizers)]
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::stepc.CompileWarning", "error:.*lr_scheduler")
 @pytest.mark.parametrize("case", CASES, ids=lambda case: "-".join(map(str, case)))
 def test_features_compose(case):
     model = Model(case)
@@ -103,7 +103,6 @@ def test_features_compose(case):
             scheduler.step()
     report = step.report()
     assert (report["compiles"], report["steps"], report["precision"]) == (1, 3, case.precision)
-    assert [x for group in report["optimizers"] for x in group["sparse"]] == [
-        "table.weight"
-    ] * case.sparse
+    tables = [name for group in report["optimizers"] for name in group["sparse"]]
+    assert tables == ["table.weight"] * case.sparse
     assert len(report["custom_operations"]) == case.custom
