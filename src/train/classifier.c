@@ -168,7 +168,7 @@ void stepc_classifier_note_model(const stepc_classifier *classifier)
         stepc_note("replaced the head '%s' of %" PRId64 " classes by a new one of %" PRId64,
                    origin->config.model.head, loaded->file_classes, origin->config.classes.count);
     if (origin->weights_path && origin->config.is_backbone)
-        stepc_note("weights hold no projection head, so that is new");
+        stepc_note("the weights have no projection head, so that is new");
     stepc_step_options_note(classifier->settings, &origin->config, classifier->state);
 }
 

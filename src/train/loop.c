@@ -163,6 +163,11 @@ static void note_epoch(const training_loop *loop)
 static stepc_status abandon_epoch(training_loop *loop, stepc_status status, stepc_error *err)
 {
     int64_t steps = loop->result->steps;
+    if (status == STEPC_ERR_NUMERIC && steps == 0) {
+        bool is_f16 = stepc_is_word(loop->job->classifier.settings->precision, "f16");
+        return stepc_fail(err, status, "training failed before its first update: %s%s",
+                          err->message, is_f16 ? "; try --precision bf16" : "");
+    }
     if (status == STEPC_ERR_NUMERIC)
         return stepc_fail(err, status, "training diverged after step %" PRId64 ": %s; lower --lr",
                           steps, err->message);
@@ -191,7 +196,9 @@ static stepc_status run_epoch(training_loop *loop, stepc_error *err)
         return stepc_fail(err, STEPC_ERR_IO,
                           "interrupted in the first epoch; the earlier run in %s is kept",
                           job->classifier.settings->out);
-    STEPC_TRY(save_epoch(loop, err));
+    /* While f16 skips every update, there is nothing worth an earlier run. */
+    if (loop->result->steps > 0 || !stepc_run_holds_earlier(loop->run))
+        STEPC_TRY(save_epoch(loop, err));
     loop->progress.aside += stepc_seconds() - trained;
     note_epoch(loop);
     return STEPC_OK;
@@ -237,6 +244,11 @@ stepc_status stepc_training_run(stepc_training *job, stepc_run *run,
     do {
         STEPC_TRY(run_epoch(&loop, err));
     } while (!is_finished(&loop) && !*stop);
+    if (stepc_run_holds_earlier(run))
+        return stepc_fail(err, STEPC_ERR_NUMERIC,
+                          "every update overflowed and was skipped, so the earlier run in %s is "
+                          "kept; train for longer, or try --precision bf16",
+                          settings->out);
     result->stopped = !is_finished(&loop) || loop.epoch.score.samples < job->data.held_out.count;
     return STEPC_OK;
 }

@@ -249,14 +249,20 @@ def test_a_loss_that_overflows_stays_out_of_the_mean(folder, tmp_path, out):
     assert result["train_loss"] == pytest.approx(expected, 1e-2)
 
 
-def test_a_loss_that_no_scale_saves_ends_the_run_and_keeps_the_last_save(folder, out):
-    flags = {"data": folder / "data", "model": "resnet8", "batch_size": 1, "val_fraction": 0}
-    flags |= {"std": 1e-6, "precision": "f16", "epochs": 5}
-    result = cli.run("train", out=out, **flags)
+@pytest.mark.parametrize(
+    ("epochs", "cause"), [(1, "every update overflowed"), (5, "failed before its first update")]
+)
+def test_a_loss_that_no_scale_saves_ends_the_run_and_keeps_the_earlier_one(
+    folder, out, epochs, cause
+):
+    train(folder, out, epochs=1, **SGD)
+    before = cli.contents(out)
+    flags = {"data": folder / "data", "model": folder / "small.stepc", "batch_size": 1}
+    flags |= PLAIN | SGD | {"std": 1e-6, "precision": "f16", "epochs": epochs}
+    result = cli.run("train", out=out, overwrite=True, **flags)
     assert result.returncode == 1
-    assert "training diverged after step 0" in result.stderr
-    assert [(row["step"], row["train_loss"]) for row in cli.metrics(out)] == [(0, None)]
-    assert all(tensor.isfinite().all() for tensor in load_file(out / "model.safetensors").values())
+    assert cause in result.stderr.splitlines()[-1]
+    assert cli.contents(out) == before
 
 
 def test_flags_without_effect_are_pointed_out(folder):
