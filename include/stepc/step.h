@@ -95,7 +95,14 @@ typedef struct {
      * rows and indices, so a step's time does not grow with N, unless it accumulates or averages.
      */
     stepc_patterns sparse;
+    /* Bytes for the arena and the step's variables together. 0 sets no limit. The CPU device
+     * recomputes activations to meet it, with the same results. A batch size that cannot meet it is
+     * refused when it is reserved or first run, with the smallest budget that it can. */
+    int64_t memory_budget;
 } stepc_step_options;
+
+/* Reads a size such as "800M" or "1.5G", where K, M, G and T are powers of 1024. */
+stepc_status stepc_parse_bytes(const char *text, int64_t *bytes, stepc_error *err);
 
 /* Whether a gradient of `loss` reaches each of `values`, decided from the graph alone. */
 stepc_status stepc_find_reached(const stepc_graph *graph, const stepc_value *loss,

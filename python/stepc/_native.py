@@ -146,6 +146,7 @@ class StepOptions(Structure):
         ("freeze_except", Patterns),
         ("ema_decay", c_double),
         ("sparse", Patterns),
+        ("memory_budget", c_int64),
     )
 
 

@@ -96,11 +96,11 @@ bool stepc_set_time(json_t *object, double seconds)
 
 void stepc_describe_kernel(stepc_description *description, const stepc_kernel_facts *kernel)
 {
-    json_t *json =
-        json_pack("{s:s, s:o, s:o, s:[], s:[], s:o, s:o}", "phase", PHASES[kernel->origin->phase],
-                  "kind", kind_of(kernel), "layer", stepc_json_text(layer_of(kernel)), "operations",
-                  "layers", "shape", shape_of(kernel->origin, description->batch), "flops",
-                  stepc_json_count(kernel->flops));
+    json_t *json = json_pack(
+        "{s:s, s:o, s:o, s:[], s:[], s:o, s:o}", "phase",
+        kernel->is_repeat ? "recompute" : PHASES[kernel->origin->phase], "kind", kind_of(kernel),
+        "layer", stepc_json_text(layer_of(kernel)), "operations", "layers", "shape",
+        shape_of(kernel->origin, description->batch), "flops", stepc_json_count(kernel->flops));
     bool ok = json && (!description->shows_times || kernel->seconds < 0 ||
                        stepc_set_time(json, kernel->seconds));
     for (size_t i = 0; ok && i < kernel->node_count; i++) {

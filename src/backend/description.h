@@ -36,6 +36,7 @@ typedef struct {
     const stepc_node *origin;       /* The node that gives the phase, layer and shape. */
     const stepc_node *const *nodes; /* All that it computes. */
     size_t node_count;
+    bool is_repeat;        /* Of the forward pass, within the backward pass. */
     double flops, seconds; /* Seconds are negative if unknown. */
 } stepc_kernel_facts;
 

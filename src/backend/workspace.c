@@ -18,11 +18,24 @@ stepc_status stepc_fail_unaddressable(int64_t batch, stepc_error *err)
                       batch);
 }
 
+static int64_t mebibytes(int64_t bytes)
+{
+    return (bytes + (1 << 20) - 1) >> 20;
+}
+
 stepc_status stepc_workspace_reserve(stepc_workspace *workspace, int64_t bytes, int64_t batch,
                                      stepc_error *err)
 {
     if (bytes < 0)
         return stepc_fail_unaddressable(batch, err);
+    stepc_budget budget = workspace->budget;
+    if (budget.bytes > 0 && bytes > budget.bytes - budget.other_bytes)
+        return stepc_fail(err, STEPC_ERR_INPUT,
+                          "a batch of %" PRId64 " does not fit a memory budget of %" PRId64
+                          " bytes; the smallest that it fits is %" PRId64 "M, of which %" PRId64
+                          "M is weights and optimizer state",
+                          batch, budget.bytes, mebibytes(budget.other_bytes + bytes),
+                          mebibytes(budget.other_bytes));
     if (workspace->data && bytes <= workspace->bytes)
         return STEPC_OK;
 
@@ -44,12 +57,12 @@ stepc_status stepc_workspace_reserve(stepc_workspace *workspace, int64_t bytes, 
     /* Touched pages count as used when the next step asks what is available. */
     for (int64_t offset = 0; offset < bytes; offset += SMALLEST_PAGE)
         data[offset] = 0;
-    *workspace = (stepc_workspace){data, bytes};
+    *workspace = (stepc_workspace){data, bytes, budget};
     return STEPC_OK;
 }
 
 void stepc_workspace_free(stepc_workspace *workspace)
 {
     stepc_pages_unmap(workspace->data, (size_t)workspace->bytes);
-    *workspace = (stepc_workspace){0};
+    *workspace = (stepc_workspace){.budget = workspace->budget};
 }

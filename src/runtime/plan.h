@@ -23,6 +23,7 @@ typedef struct {
 typedef struct {
     size_t buffer;
     stepc_dim byte_offset;
+    bool is_written;
 } stepc_argument;
 
 typedef enum {
@@ -79,5 +80,16 @@ typedef struct {
     const size_t *outputs; /* Buffers. */
     size_t launch_count, buffer_count, argument_count, size_count;
 } stepc_plan;
+
+static inline bool stepc_is_in_arena(const stepc_buffer *buffer)
+{
+    return buffer->kind >= STEPC_BUFFER_TENSOR;
+}
+
+static inline const stepc_buffer *stepc_argument_buffer(const stepc_plan *plan,
+                                                        const stepc_launch *launch, size_t argument)
+{
+    return &plan->buffers[plan->arguments[launch->first_argument + argument].buffer];
+}
 
 #endif

@@ -1,6 +1,10 @@
 #include "step/options.h"
 
+#include <ctype.h>
 #include <inttypes.h>
+#include <math.h>
+#include <string.h>
+#include <strings.h>
 
 #include "graph/op.h"
 
@@ -40,6 +44,9 @@ static stepc_status check_numbers(const stepc_step_options *options, stepc_error
     if (options->accumulate < 0)
         return stepc_fail(err, STEPC_ERR_INPUT, "cannot accumulate %" PRId64 " batches",
                           options->accumulate);
+    if (options->memory_budget < 0)
+        return stepc_fail(err, STEPC_ERR_INPUT, "the memory budget is negative: %" PRId64,
+                          options->memory_budget);
     if (!(options->ema_decay >= 0 && options->ema_decay <= 1))
         return stepc_fail(err, STEPC_ERR_INPUT, "the EMA's decay must be from 0 to 1, not %g",
                           options->ema_decay);
@@ -84,4 +91,33 @@ stepc_status stepc_check_options(const stepc_graph *graph, const stepc_step_opti
     STEPC_TRY(check_patterns(graph, options->clip.except, weights, "not to clip", err));
     return check_patterns(graph, options->sparse, STEPC_ROLE_PARAMETER, "for sparse gradients",
                           err);
+}
+
+/* Unlike strtod, it reads a point in every locale. */
+static double read_decimal(const char **text)
+{
+    double number = 0, divisor = 1;
+    for (; isdigit((unsigned char)**text); ++*text)
+        number = 10 * number + (**text - '0');
+    for (*text += **text == '.'; isdigit((unsigned char)**text); ++*text, divisor *= 10)
+        number = 10 * number + (**text - '0');
+    return number / divisor;
+}
+
+stepc_status stepc_parse_bytes(const char *text, int64_t *bytes, stepc_error *err)
+{
+    static const char units[] = "KMGT";
+    const char *rest = text ? text : "";
+    double number = read_decimal(&rest);
+    rest += *rest == ' ';
+    const char *unit = *rest ? strchr(units, toupper((unsigned char)*rest)) : NULL;
+    if (unit) {
+        number = ldexp(number, 10 * (int)(unit - units + 1));
+        rest += strcasecmp(rest + 1, "iB") == 0 ? 2 : 1;
+    }
+    if ((*rest && strcasecmp(rest, "B") != 0) || !(number >= 1 && number < 0x1p62))
+        return stepc_fail(err, STEPC_ERR_INPUT, "'%s' is no amount of memory, such as 800M or 1.5G",
+                          text ? text : "");
+    *bytes = (int64_t)number;
+    return STEPC_OK;
 }

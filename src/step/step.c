@@ -22,9 +22,11 @@ static void refresh_report(stepc_step *step)
     stepc_report *report = &step->report;
     report->arena_bytes = 0;
     report->flops = 0;
+    report->kernels = 0;
     for (size_t i = 0; i < step->stage_count; i++) {
         report->arena_bytes += step->stages[i].report.arena_bytes;
         report->flops += step->stages[i].report.flops;
+        report->kernels += step->stages[i].report.kernels;
     }
     bool scales = step->trains && step->precision == STEPC_PRECISION_F16;
     report->loss_scale = scales ? read_scalar(step, STEPC_LOSS_SCALE_VARIABLE, 1) : 1;
@@ -36,10 +38,8 @@ static void start_report(stepc_step *step)
     step->report = first->report;
     step->report.minimum_batch = first->graph->minimum_batch;
     step->report.gradient_norm = NAN;
-    if (step->stage_count > 1) {
-        step->report.kernels += first[1].report.kernels;
+    if (step->stage_count > 1)
         step->report.from_cache = step->report.from_cache && first[1].report.from_cache;
-    }
     refresh_report(step);
 }
 
@@ -54,6 +54,29 @@ static void start_averages(stepc_state *state, size_t first_new)
             stepc_state_read(state, average->name + skipped, average->data,
                              (size_t)average->count * sizeof(float), NULL);
     }
+}
+
+static bool declares(const stepc_stage *stage, const char *name)
+{
+    return stepc_find_node(stage->graph, &stepc_op_variable, name);
+}
+
+/* The update's arena does not depend on the batch, so it counts with the variables. */
+static stepc_status set_budget(stepc_step *step, int64_t bytes, stepc_error *err)
+{
+    stepc_budget budget = {.bytes = bytes};
+    stepc_stage *last = &step->stages[step->stage_count - 1];
+    if (step->stage_count > 1) {
+        STEPC_TRY(stepc_stage_reserve(last, 1, err));
+        budget.other_bytes = last->report.arena_bytes;
+    }
+    for (size_t i = 0; i < stepc_state_count(step->state); i++) {
+        const stepc_tensor *tensor = stepc_state_at(step->state, i);
+        if (declares(step->stages, tensor->name) || declares(last, tensor->name))
+            budget.other_bytes += tensor->count * (int64_t)stepc_dtype_size(tensor->dtype);
+    }
+    step->stages->workspace.budget = budget;
+    return STEPC_OK;
 }
 
 static stepc_status compile(stepc_step *step, const stepc_graph *graph,
@@ -71,6 +94,8 @@ static stepc_status compile(stepc_step *step, const stepc_graph *graph,
         status = stepc_stage_compile(&step->stages[1], *update, step->state, options, err);
     if (options->ema_decay > 0)
         start_averages(step->state, old_variables);
+    if (status == STEPC_OK && options->memory_budget > 0)
+        status = set_budget(step, options->memory_budget, err);
     if (status == STEPC_OK)
         start_report(step);
     return status;

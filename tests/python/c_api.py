@@ -85,6 +85,7 @@ StepOptions = struct(
     freeze_except=Patterns,
     ema_decay=c_double,
     sparse=Patterns,
+    memory_budget=c_int64,
 )
 Report = struct(
     "Report",

@@ -2,9 +2,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "backend/cpu/binding.h"
 #include "backend/cpu/describe.h"
 #include "backend/cpu/module.h"
-#include "runtime/executor.h"
 
 typedef struct {
     stepc_job job;
@@ -13,7 +13,7 @@ typedef struct {
     stepc_module *module;
     stepc_tile_function *const *functions;
     stepc_pool *pool;
-    stepc_executor *executor;
+    stepc_binding binding;
     size_t variable_count;
     void **variables;
     int64_t batch;
@@ -49,7 +49,7 @@ static bool call(void *calls, size_t number, int64_t batch, void *const *address
     return stepc_invoke(calls, number, batch, addresses);
 }
 
-static stepc_status start_executor(cpu_step *self, stepc_error *err)
+static stepc_status prepare_to_run(cpu_step *self, stepc_error *err)
 {
     self->pool = stepc_pool_create(self->job.threads);
     if (!self->pool)
@@ -58,21 +58,11 @@ static stepc_status start_executor(cpu_step *self, stepc_error *err)
     self->variable_count = stepc_count_nodes(self->job.graph, &stepc_op_variable);
     self->variables = calloc(self->variable_count + 1, sizeof *self->variables);
     self->job.profile->is_on = self->target.prints_plan;
-    if (!self->variables || !stepc_profile_init(self->job.profile, self->program.plan.launch_count))
+    /* Each launch may be repeated once. */
+    if (!self->variables ||
+        !stepc_profile_init(self->job.profile, 2 * self->program.plan.launch_count))
         return out_of_memory(err);
-    self->executor =
-        stepc_executor_create(&(stepc_executor_setup){.plan = &self->program.plan,
-                                                      .functions = self->functions,
-                                                      .kernels = self->target.kernels,
-                                                      .caches = self->target.caches,
-                                                      .pool = self->pool,
-                                                      .threads = self->job.threads,
-                                                      .poisons = self->target.poisons,
-                                                      .call = call,
-                                                      .call_context = self->job.calls,
-                                                      .observer = stepc_profile_kernel,
-                                                      .observer_context = self->job.profile});
-    return self->executor ? STEPC_OK : out_of_memory(err);
+    return STEPC_OK;
 }
 
 static stepc_status compile(const stepc_job *job, void **program, stepc_error *err)
@@ -89,20 +79,33 @@ static stepc_status compile(const stepc_job *job, void **program, stepc_error *e
     job->report->instruction_set = self->target.kernels->name;
     job->report->threads = job->threads;
     job->report->kernels = (int64_t)self->program.plan.launch_count;
-    return start_executor(self, err);
+    return prepare_to_run(self, err);
 }
 
 static stepc_status reserve(void *program, int64_t batch, stepc_error *err)
 {
     cpu_step *self = program;
     self->batch = batch;
-    int64_t bytes = stepc_executor_bind(self->executor, batch);
-    STEPC_TRY(stepc_workspace_reserve(self->job.workspace, bytes, batch, err));
+    stepc_executor_setup setup = {.functions = self->functions,
+                                  .kernels = self->target.kernels,
+                                  .caches = self->target.caches,
+                                  .pool = self->pool,
+                                  .threads = self->job.threads,
+                                  .poisons = self->target.poisons,
+                                  .call = call,
+                                  .call_context = self->job.calls,
+                                  .observer = stepc_profile_kernel,
+                                  .observer_context = self->job.profile};
+    stepc_binding *binding = &self->binding;
+    if (!stepc_bind_program(binding, &self->program, setup, &self->job.workspace->budget, batch))
+        return out_of_memory(err);
+    STEPC_TRY(stepc_workspace_reserve(self->job.workspace, binding->arena_bytes, batch, err));
     stepc_report *report = self->job.report;
-    report->arena_bytes = bytes;
+    report->kernels = (int64_t)binding->sequence.plan.launch_count;
+    report->arena_bytes = binding->arena_bytes;
     report->flops = 0;
-    for (size_t i = 0; i < self->program.plan.launch_count; i++)
-        report->flops += stepc_executor_flops(self->executor, i);
+    for (size_t i = 0; i < binding->sequence.plan.launch_count; i++)
+        report->flops += stepc_executor_flops(binding->executor, i);
     return STEPC_OK;
 }
 
@@ -112,7 +115,7 @@ static bool run(void *program, const void *const *inputs, stepc_failed_check *fa
     for (size_t i = 0; i < self->variable_count; i++)
         self->variables[i] = self->job.variables[i]->data;
     stepc_profile_start(self->job.profile, self->batch);
-    return stepc_executor_run(self->executor,
+    return stepc_executor_run(self->binding.executor,
                               &(stepc_memory){self->job.workspace->data, inputs, self->variables},
                               failure);
 }
@@ -120,7 +123,7 @@ static bool run(void *program, const void *const *inputs, stepc_failed_check *fa
 static const void *output(const void *program, size_t index)
 {
     const cpu_step *self = program;
-    return self->job.workspace->data + stepc_executor_output_offset(self->executor, index);
+    return self->job.workspace->data + stepc_executor_output_offset(self->binding.executor, index);
 }
 
 static bool describe(const void *program, stepc_description *description)
@@ -144,9 +147,9 @@ static void print_plan(const cpu_step *self)
 static void release(void *program)
 {
     cpu_step *self = program;
-    if (self->executor && self->target.prints_plan)
+    if (self->job.profile->fastest && self->target.prints_plan)
         print_plan(self);
-    stepc_executor_free(self->executor);
+    stepc_binding_free(&self->binding);
     stepc_pool_free(self->pool);
     stepc_module_free(self->module);
     stepc_program_free(&self->program);

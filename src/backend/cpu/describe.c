@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "runtime/executor.h"
+#include "backend/cpu/binding.h"
 
 static const char *kind_of(const stepc_launch *launch)
 {
@@ -31,18 +31,21 @@ static size_t find_peak(const stepc_plan *plan, const stepc_executor *executor, 
 }
 
 /* Outputs outlive the last launch. */
-static stepc_phase phase_of(const stepc_program *program, size_t launch)
+static stepc_phase phase_of(const stepc_sequence *sequence, size_t launch)
 {
-    return launch < program->origins.count ? program->origins.at[launch].node->phase
-                                           : STEPC_PHASE_UPDATE;
+    if (launch == sequence->plan.launch_count)
+        return STEPC_PHASE_UPDATE;
+    stepc_entry entry = sequence->entries[launch];
+    return entry.is_repeat ? STEPC_PHASE_BACKWARD
+                           : sequence->program->origins.at[entry.launch].node->phase;
 }
 
-static void add_arena(const stepc_program *program, const stepc_executor *executor, size_t peak,
+static void add_arena(const stepc_sequence *sequence, const stepc_executor *executor, size_t peak,
                       stepc_arena_use *use)
 {
     use->of_kind[STEPC_ARENA_SCRATCH] += stepc_executor_thread_bytes(executor);
-    for (size_t i = 0; i < program->plan.buffer_count; i++) {
-        const stepc_buffer *buffer = &program->plan.buffers[i];
+    for (size_t i = 0; i < sequence->plan.buffer_count; i++) {
+        const stepc_buffer *buffer = &sequence->plan.buffers[i];
         int64_t bytes = stepc_executor_buffer_bytes(executor, i);
         if (buffer->first_launch > peak || buffer->last_launch < peak)
             continue;
@@ -50,23 +53,29 @@ static void add_arena(const stepc_program *program, const stepc_executor *execut
             use->of_kind[STEPC_ARENA_SCRATCH] += bytes;
             continue;
         }
-        const stepc_buffer_origin *origin = &program->buffer_origins.at[i];
-        use->of_kind[stepc_arena_kind_of(phase_of(program, buffer->first_launch),
-                                         phase_of(program, buffer->last_launch))] += bytes;
+        const stepc_buffer_origin *origin =
+            &sequence->program->buffer_origins.at[sequence->sources[i]];
+        bool is_repeated = sequence->entries[buffer->first_launch].is_repeat;
+        use->of_kind[is_repeated ? STEPC_ARENA_TEMPORARIES
+                                 : stepc_arena_kind_of(phase_of(sequence, buffer->first_launch),
+                                                       phase_of(sequence, buffer->last_launch))] +=
+            bytes;
         use->narrow_bytes += origin->storage == STEPC_STORED_F32 ? 0 : bytes;
     }
 }
 
-static void add_kernels(const stepc_program *program, const stepc_executor *executor,
+static void add_kernels(const stepc_sequence *sequence, const stepc_executor *executor,
                         const stepc_profile *profile, stepc_description *description)
 {
-    for (size_t i = 0; i < program->plan.launch_count; i++) {
-        const stepc_launch_origin *origin = &program->origins.at[i];
+    for (size_t i = 0; i < sequence->plan.launch_count; i++) {
+        const stepc_launch_origin *origin =
+            &sequence->program->origins.at[sequence->entries[i].launch];
         stepc_describe_kernel(
             description, &(stepc_kernel_facts){
-                             .kind = kind_of(&program->plan.launches[i]),
+                             .kind = kind_of(&sequence->plan.launches[i]),
                              .origin = origin->node,
-                             .nodes = program->fused.at + origin->first_fused,
+                             .is_repeat = sequence->entries[i].is_repeat,
+                             .nodes = sequence->program->fused.at + origin->first_fused,
                              .node_count = origin->end_fused - origin->first_fused,
                              .flops = stepc_executor_flops(executor, i),
                              .seconds = stepc_profile_seconds(profile, i, description->batch)});
@@ -77,22 +86,23 @@ bool stepc_describe_program(const stepc_job *job, const stepc_target *target,
                             const stepc_program *program, stepc_description *description)
 {
     /* One that never runs, so that the step's own stays bound to its batch size. */
-    stepc_executor *executor =
-        stepc_executor_create(&(stepc_executor_setup){.plan = &program->plan,
-                                                      .kernels = target->kernels,
-                                                      .caches = target->caches,
-                                                      .threads = job->threads});
-    int64_t *changes = calloc(program->plan.launch_count + 2, sizeof *changes);
-    int64_t bytes = executor ? stepc_executor_bind(executor, description->batch) : 0;
-    if (!executor || !changes) {
+    stepc_binding binding = {0};
+    stepc_executor_setup setup = {
+        .kernels = target->kernels, .caches = target->caches, .threads = job->threads};
+    bool is_bound =
+        stepc_bind_program(&binding, program, setup, &job->workspace->budget, description->batch);
+    const stepc_sequence *sequence = &binding.sequence;
+    int64_t *changes = calloc(sequence->plan.launch_count + 2, sizeof *changes);
+    int64_t bytes = binding.arena_bytes;
+    if (!is_bound || !changes) {
         description->failed = true;
     } else if (bytes >= 0) {
         description->arena.bytes += bytes;
-        add_arena(program, executor, find_peak(&program->plan, executor, changes),
+        add_arena(sequence, binding.executor, find_peak(&sequence->plan, binding.executor, changes),
                   &description->arena);
-        add_kernels(program, executor, job->profile, description);
+        add_kernels(sequence, binding.executor, job->profile, description);
     }
     free(changes);
-    stepc_executor_free(executor);
+    stepc_binding_free(&binding);
     return bytes >= 0;
 }

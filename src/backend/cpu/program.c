@@ -38,7 +38,9 @@ static void add_argument(stepc_program *p, size_t buffer, stepc_dim byte_offset)
     if (has_failed(p))
         return;
     p->buffers.at[buffer].last_launch = p->launches.count;
-    STEPC_APPEND(&p->arguments, (stepc_argument){buffer, byte_offset});
+    bool is_made_here = stepc_is_in_arena(&p->buffers.at[buffer]) &&
+                        p->buffers.at[buffer].first_launch == p->launches.count;
+    STEPC_APPEND(&p->arguments, (stepc_argument){buffer, byte_offset, is_made_here});
 }
 
 static void add_term_argument(stepc_program *p, stepc_term *term, stepc_dim offset)
@@ -145,6 +147,14 @@ static void note_fused(stepc_program *p, const stepc_term *term, size_t first)
     STEPC_APPEND(&p->fused, term->node);
 }
 
+/* Joins and variables are written by launches that did not make them. */
+static void mark_target(stepc_program *p, const stepc_launch *launch, const stepc_term *term)
+{
+    for (size_t i = launch->first_argument; term->target && i < p->arguments.count; i++)
+        if (p->arguments.at[i].buffer == term->target->buffer)
+            p->arguments.at[i].is_written = true;
+}
+
 static void finish_launch(stepc_program *p, stepc_launch launch, const stepc_term *origin,
                           size_t first_fused)
 {
@@ -185,10 +195,14 @@ static void add_group(stepc_program *p, const stepc_group *group, int lanes)
     if (launch.has_function)
         launch.function = add_function(p, group, lanes);
     size_t first_fused = p->fused.count;
-    if (group->anchor)
+    if (group->anchor) {
         note_fused(p, group->anchor, first_fused);
-    for (const stepc_term *member = group->first_member; member; member = member->next_in_group)
+        mark_target(p, &launch, group->anchor);
+    }
+    for (const stepc_term *member = group->first_member; member; member = member->next_in_group) {
         note_fused(p, member, first_fused);
+        mark_target(p, &launch, member);
+    }
     finish_launch(p, launch, group->anchor ? group->anchor : group->first_member, first_fused);
 
     for (stepc_term *member = group->first_member; member; member = member->next_in_group)
