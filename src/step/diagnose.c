@@ -31,7 +31,7 @@ static const stepc_node *source_of_failed_check(const stepc_stage *stage)
 
 /* ---- Tracing ---- */
 
-/* By value, for one that is not finite. */
+/* By value. All NULL for one that is finite. */
 typedef struct {
     const stepc_value *origin;    /* Where that began. */
     const stepc_value *first_use; /* The operation after the origin on the way here. */
@@ -43,7 +43,7 @@ typedef struct {
 static int suspicion(const stepc_value *operand, double result, const double *largest,
                      const trail *trails)
 {
-    if (isfinite(largest[operand->id]))
+    if (!trails[operand->id].origin)
         return 0;
     const stepc_node *origin = trails[operand->id].origin->node;
     int of_origin = origin->op == &stepc_op_constant      ? 1

@@ -1,7 +1,9 @@
 /* The description, profile and drawing of a step, against arithmetic. */
 #include <jansson.h>
+#include <stdio.h>
 #include <string.h>
 
+#include "support/random_graph.h"
 #include "support/rig.h"
 
 enum {
@@ -269,6 +271,33 @@ static void a_graph_without_inputs_is_drawn(void **context)
     expect_drawn(r, (const char *[]){"label=<loss>", "optimizer.sgd (7)", NULL});
 }
 
+/* Graphviz would silently invent a box for a name that has none. */
+static void arrows_of_random_graphs_join_declared_boxes(void **unused)
+{
+    (void)unused;
+    seed_range seeds = seeds_to_try(100);
+    for (uint64_t seed = seeds.first; seed <= seeds.last; seed++) {
+        random_graph *random = random_graph_create(seed, false);
+        random_step compiled = random_step_create(random, "reference", 1);
+        char *dot;
+        stepc_error err;
+        expect_ok(stepc_step_draw(compiled.step, &dot, &err), &err);
+        for (const char *line = strchr(dot, '\n'); line; line = strchr(line + 1, '\n')) {
+            char ends[2][32], declaration[40];
+            int count = sscanf(line, "\n%31s -> %31s", ends[0], ends[1]);
+            for (int i = 0; count == 2 && i < 2; i++) {
+                snprintf(declaration, sizeof declaration, "  %.31s [", ends[i]);
+                if (ends[i][0] == 'n' && !strstr(dot, declaration))
+                    fail_msg("no box %s in %s", ends[i], dot);
+            }
+        }
+        assert_non_null(strstr(dot, "label=<loss>"));
+        stepc_free_string(dot);
+        random_step_free(&compiled);
+        random_graph_free(random);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -282,6 +311,7 @@ int main(void)
         RIG_TEST(a_name_that_is_not_utf8_is_still_shown),
         RIG_TEST(a_graph_without_scopes_keeps_its_layers_and_skips),
         RIG_TEST(a_graph_without_inputs_is_drawn),
+        cmocka_unit_test(arrows_of_random_graphs_join_declared_boxes),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
