@@ -6,11 +6,6 @@ enum {
     LEAST_SAVING = 2 /* Times fewer conversions, to make up for a band's not being prefetched. */
 };
 
-static int64_t span(const stepc_window_axis *axis)
-{
-    return (axis->taps - 1) * axis->dilation + 1;
-}
-
 static int64_t line_floats(const stepc_patches *patches)
 {
     return patches->width.input * patches->pixel_stride;
@@ -23,7 +18,7 @@ static int64_t most_lines(const stepc_patches *patches, int64_t pixels)
     int64_t last_top = (height->output - 1) * height->stride - height->padding;
     int64_t between_images =
         stepc_greater(height->input - last_top, 0) + stepc_greater(-height->padding, 0);
-    int64_t lines = steps * height->stride + span(height) +
+    int64_t lines = steps * height->stride + stepc_window_span(height) +
                     stepc_divide_up(steps, height->output) * between_images;
     return stepc_lesser(lines, patches->images * height->input);
 }
@@ -53,8 +48,8 @@ void stepc_widen_band(const stepc_patches *patches, stepc_range pixels, stepc_pa
                       float *band)
 {
     int64_t begin = line_below(patches, pixels.begin, 0) * line_floats(patches);
-    int64_t end =
-        line_below(patches, pixels.end - 1, span(&patches->height)) * line_floats(patches);
+    int64_t end = line_below(patches, pixels.end - 1, stepc_window_span(&patches->height)) *
+                  line_floats(patches);
     const void *lines = stepc_element_at(source->storage, source->image, begin);
     stepc_widen_rows(source->storage, &lines, 1, end - begin, NULL, band, 0);
     source->image = band;

@@ -158,10 +158,11 @@ stepc_direct_plan stepc_plan_direct(const stepc_product *product, const stepc_ca
         plan.staging_floats = strip_floats;
     plan.staging_at = reserve_floats(bytes, 2 * plan.staging_floats);
     if (product->a.storage != STEPC_STORED_F32) {
-        int64_t band = product->spacing[0] * product->spacing[1] > 1
-                           ? 0
-                           : stepc_band_floats(&product->a, stepc_cut_largest(&plan.tiles.depth),
-                                               product->a.depth, band_limit(caches));
+        bool is_spaced = product->spacing[0] * product->spacing[1] > 1;
+        int64_t rows = stepc_cut_largest(&plan.tiles.depth);
+        int64_t band =
+            is_spaced ? 0
+                      : stepc_band_floats(&product->a, rows, product->a.depth, band_limit(caches));
         plan.widens_bands = band > 0;
         plan.widened_at = reserve_floats(bytes, plan.widens_bands ? band : strip_floats);
     }

@@ -55,12 +55,12 @@ static stepc_read_ahead read_ahead(const job *j, const block *now, const block *
         unread.begin = stepc_greater(unread.begin, now->source_pixels.end);
     int64_t tiles = p->tiled_columns / p->tile * p->width.spread * stepc_range_size(now->rows);
     int64_t vectors = stepc_divide_up(stepc_range_size(now->channels), STEPC_LANES);
-    return stepc_start_read_ahead(stepc_region_of(j->problem->storage[0], j->call->operands[0],
-                                                  p->channels, unread, next->channels),
-                                  stepc_region_of(j->target_storage, j->target, p->channels,
-                                                  next->target_pixels, next->channels),
-                                  tiles * vectors *
-                                      (is_weight_grad(j->problem) ? p->height.taps : 1));
+    stepc_region source = stepc_region_of(j->problem->storage[0], j->call->operands[0], p->channels,
+                                          unread, next->channels);
+    stepc_region target = stepc_region_of(j->target_storage, j->target, p->channels,
+                                          next->target_pixels, next->channels);
+    return stepc_start_read_ahead(
+        source, target, tiles * vectors * (is_weight_grad(j->problem) ? p->height.taps : 1));
 }
 
 /* Copies `count` pixels, `step` elements apart, into neighbouring cells. */

@@ -56,6 +56,12 @@ typedef struct {
     int64_t input, output, taps, stride, dilation, padding;
 } stepc_window_axis;
 
+/* Input positions from a window's first tap to its last. */
+static inline int64_t stepc_window_span(const stepc_window_axis *axis)
+{
+    return (axis->taps - 1) * axis->dilation + 1;
+}
+
 /* A convolution or pooling, always described in the forward direction:
  * x is [batch, height.input, width.input, channels] and
  * y is [batch, height.output, width.output, filters]. Pooling has filters == channels. */

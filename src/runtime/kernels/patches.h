@@ -114,6 +114,7 @@ static inline bool stepc_tap_needs_prefetch(const stepc_patches *patches, int64_
 const void *stepc_patches_read_edge(const stepc_patches *patches, stepc_patch_source *source,
                                     const stepc_pixel *pixel, const stepc_run *run);
 
+/* stepc_patches_read, with a constant size. */
 STEPC_INLINE bool stepc_patches_find(int64_t element_bytes, const stepc_patches *patches,
                                      stepc_patch_source *source, const stepc_pixel *pixels,
                                      int64_t count, const stepc_run *run, const void **rows)

@@ -36,11 +36,6 @@ static bool is_gradient(stepc_kernel_kind kind)
     return kind == STEPC_KERNEL_MAX_POOL_GRAD || kind == STEPC_KERNEL_SUM_POOL_GRAD;
 }
 
-static int64_t span(const stepc_window_axis *axis)
-{
-    return (axis->taps - 1) * axis->dilation + 1;
-}
-
 static plan make_plan(const stepc_problem *problem, const stepc_kernel_call *call)
 {
     const stepc_window_problem *shape = &problem->window;
@@ -49,7 +44,8 @@ static plan make_plan(const stepc_problem *problem, const stepc_kernel_call *cal
     plan p = {.shape = shape, .call = call, .kind = problem->kind, .storage = problem->storage};
     if (is_gradient(p.kind)) {
         p.rows = shape->height.input;
-        p.band_rows = stepc_greater(input_rows, WINDOWS_IN_BAND * span(&shape->height));
+        p.band_rows =
+            stepc_greater(input_rows, WINDOWS_IN_BAND * stepc_window_span(&shape->height));
     } else {
         p.rows = shape->height.output;
         p.band_rows = stepc_greater(input_rows / shape->height.stride, 1);
@@ -225,9 +221,10 @@ static stepc_read_ahead next_rows(const plan *p, const band *own, int64_t row)
 {
     const stepc_window_problem *shape = p->shape;
     const stepc_window_axis *height = &shape->height;
-    int64_t end = (row + 1) * height->stride - height->padding + span(height);
+    int64_t end = (row + 1) * height->stride - height->padding + stepc_window_span(height);
     stepc_range rows = stepc_range_clip(
-        (stepc_range){end - stepc_lesser(height->stride, span(height)), end}, height->input);
+        (stepc_range){end - stepc_lesser(height->stride, stepc_window_span(height)), end},
+        height->input);
     int64_t first = (own->image * height->input + rows.begin) * shape->width.input;
     stepc_range pixels = {first, first + stepc_range_size(rows) * shape->width.input};
     const void *x = p->kind == STEPC_KERNEL_SUM_POOL_GRAD ? NULL : p->call->operands[0];
@@ -281,12 +278,12 @@ static void clear_rows(const plan *p, const band *own, stepc_range rows)
 static void spread_band(const plan *p, const band *own)
 {
     const stepc_window_axis *height = &p->shape->height;
-    stepc_range tops = {own->rows.begin - span(height) + 1, own->rows.end};
+    stepc_range tops = {own->rows.begin - stepc_window_span(height) + 1, own->rows.end};
     stepc_range windows = terms_within(-height->padding, height->stride, height->output, tops);
     int64_t cleared = own->rows.begin;
     for (int64_t row = windows.begin; row < windows.end; row++) {
-        int64_t reach =
-            stepc_lesser(row * height->stride - height->padding + span(height), own->rows.end);
+        int64_t reach = stepc_lesser(
+            row * height->stride - height->padding + stepc_window_span(height), own->rows.end);
         clear_rows(p, own, (stepc_range){cleared, reach});
         cleared = reach;
         if (p->kind == STEPC_KERNEL_MAX_POOL_GRAD)
