@@ -13,7 +13,7 @@ from torch.optim import SGD, Adagrad, Optimizer, SparseAdam
 import stepc
 
 CLASSES = 10
-WARM_UP_STEPS = 20
+STEPS_IN_A_TURN = 20
 
 
 class Classifier(nn.Module):
@@ -49,10 +49,13 @@ def build_timer(
 
 
 def compare(kind: Callable[..., Optimizer], options: argparse.Namespace) -> list[float]:
-    """The tables take turns, so that both meet the same noise."""
+    """The tables take turns, so that both meet the same noise. The first turn warms up."""
     timers = [build_timer(kind, rows, options) for rows in options.rows]
-    times = [[timer() for timer in timers] for _ in range(WARM_UP_STEPS + options.steps)]
-    return [statistics.median(column) for column in zip(*times[WARM_UP_STEPS:], strict=True)]
+    turns = [
+        [statistics.median(timer() for _ in range(STEPS_IN_A_TURN)) for timer in timers]
+        for _ in range(1 + options.turns)
+    ]
+    return [statistics.median(column) for column in zip(*turns[1:], strict=True)]
 
 
 def main() -> None:
@@ -61,7 +64,7 @@ def main() -> None:
     parser.add_argument("--width", type=int, default=16)
     parser.add_argument("--batch-size", type=int, default=256)
     parser.add_argument("--words", type=int, default=16, help="rows that each sample looks up")
-    parser.add_argument("--steps", type=int, default=300)
+    parser.add_argument("--turns", type=int, default=25)
     parser.add_argument("--threads", type=int)
     options = parser.parse_args()
     torch.manual_seed(0)

@@ -200,6 +200,16 @@ def test_verify_still_finds_a_wrong_gradient(precision):
     assert not compiled(model, precision=precision)[1].verify(*rows())
 
 
+def test_verify_allows_for_the_relus_that_rounding_flips():
+    torch.manual_seed(0)
+    block = (nn.Linear(64, 64), nn.BatchNorm1d(64), nn.ReLU())
+    layers = [copy.deepcopy(layer) for _ in range(8) for layer in block]
+    _, step = compiled(nn.Sequential(nn.Linear(4, 64), *layers, nn.Linear(64, 3)), precision="bf16")
+    verification = step.verify(*rows(64))
+    assert verification
+    assert max(verification.gradient_errors.values()) > 5e-2
+
+
 def test_convnext_follows_the_float32_curve_with_everything_on():
     updates, sizes, limit = 40, (8, 5), 1.0
     torch.manual_seed(0)
