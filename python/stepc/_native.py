@@ -268,6 +268,7 @@ groups = function("parameter_groups", Optimizer, POINTER(GroupOptions))
 gradient_outputs = function("gradient_outputs", Optimizer)
 
 compile_step = checked("compile", c_void_p, c_void_p, POINTER(StepOptions), POINTER(c_void_p))
+parse_bytes = checked("parse_bytes", c_char_p, POINTER(c_int64))
 step_free = function("step_free", None, c_void_p)
 step_run = checked("step_run", c_void_p, c_int64, c_void_p, c_size_t)
 step_flush = checked("step_flush", c_void_p)

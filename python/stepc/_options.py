@@ -1,5 +1,6 @@
 """The options of stepc.compile that every program of a step is built with."""
 
+import ctypes
 import numbers
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -17,6 +18,18 @@ def _is_count(value: Any) -> bool:
     return isinstance(value, numbers.Integral) and 1 <= int(value) < 1 << 31
 
 
+def budget_in_bytes(given: Any) -> int:
+    """0 for none."""
+    if given is None:
+        return 0
+    size = ctypes.c_int64()
+    try:
+        native.parse_bytes(str(given).encode(), size)
+    except InputError as error:
+        raise InputError(f"memory_budget={given!r}: {error}") from None
+    return size.value
+
+
 @dataclass(frozen=True)
 class Options:
     device: str
@@ -25,6 +38,7 @@ class Options:
     clip_grad: float | None
     clip_mode: str
     accumulate: int
+    memory_budget: int
 
     def __post_init__(self) -> None:
         if self.device not in ("cpu", "reference"):

@@ -68,6 +68,7 @@ class Runner:
             return options
         graph = captured.imported.graph
         options.loss = graph.address_of(captured.loss)
+        options.memory_budget = self._options.memory_budget
         options.allow_unused = True  # The caller has dealt with those.
         if self._purpose == "gradients":
             options.optimizer = native.gradient_outputs()

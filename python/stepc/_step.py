@@ -16,7 +16,7 @@ from ._batch import Batch
 from ._capture import Task, in_mode
 from ._objective import Objective
 from ._optimizers import Lease, Optimizers
-from ._options import Options
+from ._options import Options, budget_in_bytes
 from ._program import Program
 from ._progress import LOSS_SCALE, PASSES, SEED_LIMIT, Progress
 from ._runner import CompileLog, Runner
@@ -93,13 +93,20 @@ class Step:
             accumulation.check_present(variant, task.inventory)
             self._advance(*self._ready(variant, task), batch=None)
 
+    def _runner(self, purpose: str) -> Runner:
+        """Under a budget, no other program keeps its arena meanwhile."""
+        for other, runner in self._runners.items() if self._options.memory_budget else ():
+            if other != purpose and runner.latest:
+                runner.latest.release_memory()
+        return self._runners[purpose]
+
     def _ready(self, variant: Variant, task: Task) -> tuple[Program, Lease, dict[str, Any] | None]:
         """The last result describes the accumulation, should the program leave it unfinished."""
         lease, partial = self._optimizers.lease(task.inventory, variant.trained), None
         if self._optimizers and self._options.accumulate > 1:
             partial = accumulation.describe(variant, lease, self._progress.accumulation_options)
             accumulation.check_continues(self._progress.partial or partial, partial)
-        return self._runners["step"].ready(variant, task.inventory, lease), lease, partial
+        return self._runner("step").ready(variant, task.inventory, lease), lease, partial
 
     def _advance(
         self, program: Program, lease: Lease, partial: dict[str, Any] | None, batch: Batch | None
@@ -139,7 +146,7 @@ class Step:
         with self._lock, in_mode(self._model, training=False):
             given, task = Batch.of(inputs), self._tasks.prediction()
             variant = self._variants["prediction"].find(task, given)
-            program = self._runners["predict"].ready(variant, task.inventory, _NO_LEASE)
+            program = self._runner("predict").ready(variant, task.inventory, _NO_LEASE)
             program.run(given)
             increment_version(self._runners["predict"].written)
             return program.read_outputs()
@@ -213,7 +220,7 @@ class Step:
         copies = {name: known[name].detach().clone() for name in (*imported.written, PASSES)}
         if self._options.scales_loss:
             copies[LOSS_SCALE] = self._progress.variables[LOSS_SCALE].clone()
-        program = self._runners["gradients"].ready(variant, task.inventory, Lease(state=copies))
+        program = self._runner("gradients").ready(variant, task.inventory, Lease(state=copies))
         try:
             program.run(batch)
             while not program.report.updated:  # An overflow has halved the copy of the loss scale.
@@ -256,6 +263,7 @@ def compile(
         precision: "f32", or "bf16" or "f16" to store activations and their gradients in 16 bits.
         clip_grad: the limit for `clip_mode`, which is "norm", "value" or "agc" as in timm.
         accumulate: so many calls make one update, from the mean over all their samples.
+        memory_budget: bytes, or a size such as "800M", for the state and the arena together.
         allow_unused: leaves parameters that the loss does not reach alone, instead of refusing.
         seed: of dropout and other random draws. None draws it from PyTorch's generator.
         threads: None uses every core that the process may. Results do not depend on it.
@@ -264,13 +272,13 @@ def compile(
     The other options accept only their defaults.
     """
     reserved = {
-        "memory_budget": (memory_budget, None),
         "comm": (comm, None),
         "sync_bn": (sync_bn, False),
     }
     if refused := [f"{key}={given!r}" for key, (given, only) in reserved.items() if given != only]:
         raise UnsupportedError(f"this version of stepc does not support {', '.join(refused)}")
-    options = Options(str(device), threads, precision, clip_grad, clip_mode, accumulate)
+    budget = budget_in_bytes(memory_budget)
+    options = Options(str(device), threads, precision, clip_grad, clip_mode, accumulate, budget)
     if seed is not None and not isinstance(seed, int):
         raise InputError(f"seed must be an integer or None, not {seed!r}")
     return Step(

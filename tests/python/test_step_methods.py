@@ -11,6 +11,7 @@ import stepc
 from step_support import (
     adam,
     assert_near,
+    assert_same_state,
     check_step,
     compiled,
     convnet,
@@ -20,6 +21,7 @@ from step_support import (
     momentum_sgd,
     reasons,
     rows,
+    state_of,
     unchanged,
 )
 
@@ -202,6 +204,27 @@ def test_the_report_explains_the_program():
     step.profile()
     step(*images())
     assert all("seconds" in kernel for kernel in step.report()["kernel_list"])
+
+
+def test_a_memory_budget_shrinks_the_arena_and_keeps_the_results():
+    def trained(**options):
+        torch.manual_seed(0)
+        layers = (layer for _ in range(8) for layer in (nn.Linear(6, 6), nn.Tanh()))
+        model = mlp(deep=nn.Sequential(*layers))
+        optimizer, step = compiled(model, **options)
+        step(*batch)
+        return model, optimizer, step
+
+    batch = rows(20_000)
+    *expected, free = trained()
+    budget = free.report()["arena_bytes"] * 3 // 4
+    model, optimizer, step = trained(memory_budget=f"{budget // 1024}K")
+    assert step.report()["arena_bytes"] < budget
+    assert_same_state(state_of(model, optimizer), state_of(*expected))
+    assert_same_state(step.gradients(*batch), free.gradients(*batch))
+    larger = rows(200_000)
+    with unchanged(model, optimizer, step), pytest.raises(stepc.Error, match="budget"):
+        step(*larger)
 
 
 def test_a_state_dict_of_the_first_release_loads():

@@ -89,6 +89,18 @@ def test_padding_does_not_count_as_a_use_of_its_row():
     assert_same_state(first_rows(), before)
 
 
+def test_many_indices_stay_exact_in_16_bits():
+    def forward(model, x):
+        return model[1](model[0](x)).sin().mean()
+
+    model = nn.Sequential(table(5000, padding_idx=0), nn.Linear(WIDTH, 2))
+    x = torch.arange(5000).reshape(-1, 4) * (torch.arange(4) % 2)
+    before = model[0].weight.detach().clone()
+    optimizer = SparseAdam(model[0].parameters())
+    stepc.compile(model, None, optimizer, forward=forward, precision="bf16")(x)
+    assert torch.equal((model[0].weight != before).any(1), torch.arange(5000) % 2 == 1)
+
+
 def test_an_accumulation_updates_the_rows_of_all_its_batches_also_after_loading():
     model = table()
     optimizer, step = compiled(model, BY_ROWS["SparseAdam"], accumulate=3)

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+import stepc
 from torch_cases import cases, check, for_each, rules_used_by, unused_rules
 
 REDUCTIONS = ("none", "mean", "sum")
@@ -103,6 +104,12 @@ TABLES = {
 @for_each(TABLES)
 def test_matches_pytorch(table, seed):
     check(table, seed)
+
+
+def test_a_deviation_and_a_norm_of_zero_have_the_gradient_zero():
+    model = nn.ParameterDict({"equal": torch.full((4,), 0.3), "zeros": torch.zeros(4)})
+    step = stepc.compile(model, None, None, forward=lambda m: m["equal"].std() + m["zeros"].norm())
+    assert [x.tolist() for x in step.gradients().values()] == [[0] * 4] * 2
 
 
 def test_every_rule_is_used():
