@@ -13,26 +13,29 @@ enum {
 typedef struct {
     stepc_dtype dtype;
     stepc_shape shape;
-} stepc_type;
+} stepc_tensor_type;
 
 /* The tensors of one call: dense, row-major, in the declared types whatever the step's precision,
  * and valid until the callback returns. Write only to the results, which start as zeros. */
 typedef struct {
     const stepc_tensor *inputs, *outputs;
     /* For `gradient` alone, whose results are the second. A tensor that is not differentiable has a
-     * gradient whose `data` is NULL. An output that the loss does not use has one of zeros. */
+     * gradient whose `data` is NULL. An output that the loss does not use has one of zeros.
+     * In float16 all are multiplied by the loss scale and may be infinite, so the callback should
+     * be linear in them. */
     const stepc_tensor *output_gradients, *input_gradients;
 } stepc_custom_call;
 
 /* A callback that fails returns a status and writes err->message. The step then fails with both,
  * and changes no variable. Callbacks run on the thread that runs the step, and must not use that
- * step or its state. A call whose results nothing needs is dropped. */
+ * step or its state. A call whose results nothing needs is dropped. After a numeric failure
+ * calls run once more, to find its cause. */
 typedef struct {
     const char *name; /* For reports and errors. */
     int input_count, output_count;
     /* Fills `outputs`. Runs when the operation is added to a graph. */
-    stepc_status (*shape)(void *context, const stepc_type *inputs, stepc_type *outputs,
-                          stepc_error *err);
+    stepc_status (*shape)(void *context, const stepc_tensor_type *inputs,
+                          stepc_tensor_type *outputs, stepc_error *err);
     stepc_status (*forward)(void *context, const stepc_custom_call *call, stepc_error *err);
     /* Without it, a loss that needs this gradient is refused. */
     stepc_status (*gradient)(void *context, const stepc_custom_call *call, stepc_error *err);

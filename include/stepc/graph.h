@@ -87,6 +87,13 @@ stepc_value *stepc_hyperparameter(stepc_graph *graph, const char *name, double i
  * effect together, after every check has passed. */
 void stepc_assign(stepc_graph *graph, stepc_value *variable, stepc_value *value);
 
+/* Some rows of a variable [N, ...], by an int64 vector. NULL rows mean the whole variable. For a
+ * row that is out of range, reading gives the nearest one and assigning does nothing. Assigned rows
+ * must be distinct, and the others are not touched. */
+stepc_value *stepc_read_rows(stepc_graph *graph, stepc_value *variable, stepc_value *rows);
+void stepc_assign_rows(stepc_graph *graph, stepc_value *variable, stepc_value *rows,
+                       stepc_value *values);
+
 /* Fails the step with `status`, changing no variable, unless all of the boolean `holds` is true.
  * The error gives `message`, the first failing position, and the element of `shown` (which has
  * the shape of `holds`) at that position. */

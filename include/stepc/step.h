@@ -21,13 +21,6 @@ typedef struct {
     stepc_value *rows;
 } stepc_trainable;
 
-/* Those rows of a variable [N, ...]. Both take NULL rows to mean the whole variable. */
-stepc_value *stepc_read_rows(stepc_graph *graph, stepc_value *variable, stepc_value *rows);
-
-/* stepc_assign for distinct rows. Skips a row that is out of range, and leaves others untouched. */
-void stepc_assign_rows(stepc_graph *graph, stepc_value *variable, stepc_value *rows,
-                       stepc_value *values);
-
 /* The gradient in the parameter's shape, whether or not it has rows. */
 stepc_value *stepc_dense_gradient(stepc_graph *graph, stepc_trainable trainable);
 
@@ -58,7 +51,7 @@ typedef enum {
 } stepc_clip_mode;
 
 typedef struct {
-    double limit; /* 0 does not clip. The first value of the hyperparameter "stepc.clip_limit". */
+    double limit; /* 0 does not clip. */
     stepc_clip_mode mode;
     stepc_patterns except; /* Parameters to leave out. timm's adaptive mode leaves out the head. */
 } stepc_clipping;
@@ -81,9 +74,10 @@ typedef struct {
     stepc_precision precision; /* The reference device scales the loss, but does not round. */
     stepc_clipping clip;
     /* Above 1, so many runs make one update, from the mean of their gradients. Each run weighs as
-     * the scalar `samples`, or as its batch size if that is NULL. */
+     * the scalar `samples`, which must be above 0, or as its batch size if that is NULL. */
     int64_t accumulate;
     stepc_value *samples;
+    const char *accumulation_name; /* Keeps apart steps that train different parts of one state. */
     /* Variables that match `freeze` and not `freeze_except` stay as they are, and no gradient is
      * computed for them. A layer whose parameters are all frozen uses its running statistics. */
     stepc_patterns freeze, freeze_except;
@@ -125,7 +119,8 @@ stepc_status stepc_step_reserve(stepc_step *step, int64_t batch, stepc_error *er
 void stepc_step_release_memory(stepc_step *step);
 
 /* Runs one step. `inputs` holds one pointer for each stepc_input of the graph, in order. A step
- * that fails changes no variable. */
+ * that fails changes no variable. The exception is an accumulated update that a check or callback
+ * of your own optimizer refuses: its runs have happened, and their sums are dropped. */
 stepc_status stepc_step_run(stepc_step *step, int64_t batch, const void *const *inputs,
                             size_t input_count, stepc_error *err);
 

@@ -142,6 +142,7 @@ class StepOptions(Structure):
         ("clip", Clipping),
         ("accumulate", c_int64),
         ("samples", c_void_p),
+        ("accumulation_name", c_char_p),
         ("freeze", Patterns),
         ("freeze_except", Patterns),
         ("ema_decay", c_double),

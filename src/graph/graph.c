@@ -125,12 +125,21 @@ const char *stepc_current_scope(const stepc_graph *graph)
 
 void stepc_require_batch(stepc_graph *graph, int64_t minimum, const char *reason)
 {
-    if (!stepc_accepts_name(graph, reason) || minimum <= graph->minimum_batch)
+    if (!stepc_accepts_name(graph, reason))
         return;
     const char *scope = graph->scope.path;
-    graph->minimum_batch = minimum;
-    graph->minimum_batch_reason =
-        adopt(graph, stepc_format("%s%s%s", scope, *scope ? ": " : "", reason));
+    const char *message = adopt(graph, stepc_format("%s%s%s", scope, *scope ? ": " : "", reason));
+    stepc_batch_need *need = STEPC_NEW(&graph->region, stepc_batch_need, 1);
+    if (!need) {
+        stepc_out_of_memory(graph);
+        return;
+    }
+    *need = (stepc_batch_need){minimum, scope, message, graph->batch_needs};
+    graph->batch_needs = need;
+    if (minimum > graph->minimum_batch) {
+        graph->minimum_batch = minimum;
+        graph->minimum_batch_reason = message;
+    }
 }
 
 stepc_shape stepc_shape_of(const stepc_value *value)

@@ -31,7 +31,7 @@ typedef struct {
 /* With the answer of its shape rule, which is asked once. */
 typedef struct {
     stepc_custom_op op;
-    stepc_type outputs[STEPC_MAX_CUSTOM_TENSORS];
+    stepc_tensor_type outputs[STEPC_MAX_CUSTOM_TENSORS];
 } stepc_typed_custom_op;
 
 /* Everything about a node besides its operands. Each operation uses a few fields. */
@@ -75,6 +75,12 @@ typedef struct stepc_scope {
     const struct stepc_scope *outer;
 } stepc_scope;
 
+typedef struct stepc_batch_need {
+    int64_t minimum;
+    const char *scope, *message;
+    const struct stepc_batch_need *earlier;
+} stepc_batch_need;
+
 struct stepc_graph {
     stepc_region region;
     stepc_node *first, *last;
@@ -90,6 +96,8 @@ struct stepc_graph {
     int64_t random_streams;
     int64_t minimum_batch;
     const char *minimum_batch_reason;
+    const stepc_batch_need
+        *batch_needs; /* All that builders stated. Copies keep only the largest. */
     stepc_error error;
 };
 

@@ -41,6 +41,8 @@ typedef enum {
     STEPC_RESULT_ROW_MAJOR,
 } stepc_result_layout;
 
+#define STEPC_LARGEST_F16 65504.0
+
 /* How large the result of an elementwise operation gets, beside its operands. */
 typedef enum {
     STEPC_RANGE_SIMILAR,

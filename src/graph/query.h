@@ -9,6 +9,11 @@ static inline bool stepc_is_parameter(const stepc_node *node)
     return node->op == &stepc_op_variable && node->attr.integer == STEPC_ROLE_PARAMETER;
 }
 
+static inline bool stepc_is_declaration(const stepc_node *node)
+{
+    return node->op == &stepc_op_input || node->op == &stepc_op_variable;
+}
+
 static inline int64_t stepc_element_count(const stepc_node *variable)
 {
     return stepc_shape_elements(&variable->out->shape).coefficient;

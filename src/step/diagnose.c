@@ -9,8 +9,6 @@
 #include "base/text.h"
 #include "graph/query.h"
 
-static const double LARGEST_F16 = 65504;
-
 static bool is_like(const stepc_node *node, const stepc_node *check)
 {
     return node->op == &stepc_op_check && strcmp(node->attr.text, check->attr.text) == 0;
@@ -127,7 +125,7 @@ static void add_cause(stepc_text *text, trail found, const double *largest)
 /* Only tensors that grow with the batch are stored in 16 bits. */
 static bool overflows_f16(const stepc_value *value, const double *largest)
 {
-    return largest[value->id] > LARGEST_F16 && isfinite(largest[value->id]) &&
+    return largest[value->id] > STEPC_LARGEST_F16 && isfinite(largest[value->id]) &&
            !stepc_dim_is_fixed(stepc_shape_elements(&value->shape));
 }
 
@@ -155,7 +153,7 @@ static void add_overflow(stepc_text *text, const stepc_value *value, const doubl
         value = value->node->in[0];
     add_place(text, value->node);
     stepc_text_add(text, " reaches %.3g, but float16 ends at %.0f; use bf16", largest[value->id],
-                   LARGEST_F16);
+                   STEPC_LARGEST_F16);
 }
 
 void stepc_diagnose(stepc_step *step, stepc_stage *stage, int64_t batch, const void *const *inputs,

@@ -1,10 +1,6 @@
 #include "step/options.h"
 
-#include <ctype.h>
 #include <inttypes.h>
-#include <math.h>
-#include <string.h>
-#include <strings.h>
 
 #include "graph/op.h"
 
@@ -24,6 +20,8 @@ static const char *training_fault(const stepc_graph *graph, const stepc_step_opt
     if (!options->loss && (options->clip.limit > 0 || options->accumulate > 1 ||
                            options->ema_decay > 0 || options->sparse.count > 0))
         return "clipping, accumulation, averaging and sparse gradients need a loss";
+    if (options->freeze_except.count > 0 && options->freeze.count == 0)
+        return "there are exceptions from freezing, but nothing is frozen";
     if (samples && (samples->node->graph != graph || samples->shape.rank != 0))
         return "the count of samples must be a scalar of the same graph";
     return NULL;
@@ -91,33 +89,4 @@ stepc_status stepc_check_options(const stepc_graph *graph, const stepc_step_opti
     STEPC_TRY(check_patterns(graph, options->clip.except, weights, "not to clip", err));
     return check_patterns(graph, options->sparse, STEPC_ROLE_PARAMETER, "for sparse gradients",
                           err);
-}
-
-/* Unlike strtod, it reads a point in every locale. */
-static double read_decimal(const char **text)
-{
-    double number = 0, divisor = 1;
-    for (; isdigit((unsigned char)**text); ++*text)
-        number = 10 * number + (**text - '0');
-    for (*text += **text == '.'; isdigit((unsigned char)**text); ++*text, divisor *= 10)
-        number = 10 * number + (**text - '0');
-    return number / divisor;
-}
-
-stepc_status stepc_parse_bytes(const char *text, int64_t *bytes, stepc_error *err)
-{
-    static const char units[] = "KMGT";
-    const char *rest = text ? text : "";
-    double number = read_decimal(&rest);
-    rest += *rest == ' ';
-    const char *unit = *rest ? strchr(units, toupper((unsigned char)*rest)) : NULL;
-    if (unit) {
-        number = ldexp(number, 10 * (int)(unit - units + 1));
-        rest += strcasecmp(rest + 1, "iB") == 0 ? 2 : 1;
-    }
-    if ((*rest && strcasecmp(rest, "B") != 0) || !(number >= 1 && number < 0x1p62))
-        return stepc_fail(err, STEPC_ERR_INPUT, "'%s' is no amount of memory, such as 800M or 1.5G",
-                          text ? text : "");
-    *bytes = (int64_t)number;
-    return STEPC_OK;
 }

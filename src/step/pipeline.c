@@ -11,6 +11,7 @@
 #include "transform/freeze.h"
 #include "transform/loss_scale.h"
 #include "transform/rewrite.h"
+#include "transform/setting_checks.h"
 #include "transform/sparse.h"
 
 static const stepc_patterns NO_NAMES;
@@ -93,19 +94,25 @@ static void add_update(stepc_graph *g, const stepc_graph *accumulating, stepc_gr
 static stepc_graph *accumulate(stepc_graph *g, stepc_gradients gradients, stepc_value *loss,
                                stepc_value *samples, const stepc_step_options *options)
 {
+    const char *name = options->accumulation_name;
+    if (samples) {
+        stepc_value *is_positive = stepc_less(g, stepc_constant(g, 0), samples);
+        stepc_check(g, stepc_logical_and(g, is_positive, is_finite(g, samples)), samples,
+                    STEPC_ERR_INPUT, "the count of samples must be finite and above 0");
+    }
     g->phase = STEPC_PHASE_UPDATE;
     if (scales_loss(options)) {
         stepc_assign_only_if(g, is_finite(g, loss));
-        stepc_save_for_skipping(g);
+        stepc_save_for_skipping(g, name);
     }
-    stepc_accumulate(g, gradients, loss,
+    stepc_accumulate(g, name, gradients, loss,
                      samples ? samples : stepc_size(g, STEPC_SHAPE(STEPC_BATCH).dims[0]));
     stepc_graph *update = stepc_graph_ok(g) ? stepc_graph_create() : NULL;
     if (update) {
         update->phase = STEPC_PHASE_BACKWARD;
-        stepc_gradients means = stepc_mean_gradients(update, gradients);
-        add_update(update, g, means, stepc_mean_loss(update), options);
-        stepc_clear_sums(update, gradients);
+        stepc_gradients means = stepc_mean_gradients(update, name, gradients);
+        add_update(update, g, means, stepc_mean_loss(update, name), options);
+        stepc_clear_sums(update, name, gradients);
     }
     /* A batch must not be added if the update that follows it would fail. */
     stepc_copy_setting_checks(g, update);

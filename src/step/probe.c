@@ -62,6 +62,7 @@ static void compile(stepc_probe *probe, const stepc_stage *stage, const stepc_va
                                                                         .context = root});
     stepc_step_options options = {.device = stage->backend->name, .threads = stage->report.threads};
     probe->is_compiled = stepc_stage_compile(&probe->stage, g, state, &options, NULL) == STEPC_OK;
+    probe->stage.workspace.budget = stage->workspace.budget;
 }
 
 static void read_magnitudes(const stepc_probe *probe, const stepc_graph *source, double *largest)

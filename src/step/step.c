@@ -3,12 +3,10 @@
 
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
+#include "step/companions.h"
 #include "step/diagnose.h"
 #include "step/pipeline.h"
-#include "transform/accumulation.h"
-#include "transform/averages.h"
 #include "transform/loss_scale.h"
 
 static double read_scalar(const stepc_step *step, const char *name, double otherwise)
@@ -41,19 +39,6 @@ static void start_report(stepc_step *step)
     if (step->stage_count > 1)
         step->report.from_cache = step->report.from_cache && first[1].report.from_cache;
     refresh_report(step);
-}
-
-/* A new average starts from its weights, also when others have long been under way. */
-static void start_averages(stepc_state *state, size_t first_new)
-{
-    size_t skipped = strlen(STEPC_AVERAGE_PREFIX);
-    for (size_t i = first_new; i < stepc_state_count(state); i++) {
-        const stepc_tensor *average = stepc_state_at(state, i);
-        if (average->role == STEPC_ROLE_PROGRESS && average->dtype == STEPC_F32 &&
-            strncmp(average->name, STEPC_AVERAGE_PREFIX, skipped) == 0)
-            stepc_state_read(state, average->name + skipped, average->data,
-                             (size_t)average->count * sizeof(float), NULL);
-    }
 }
 
 static bool declares(const stepc_stage *stage, const char *name)
@@ -89,11 +74,13 @@ static stepc_status compile(stepc_step *step, const stepc_graph *graph,
     step->precision = options->precision;
     step->accumulate = *update ? options->accumulate : 1;
     step->trains = options->loss;
-    stepc_status status = stepc_stage_compile(step->stages, first, step->state, options, err);
+    stepc_status status = *update ? stepc_find_sums(step, first, options, err) : STEPC_OK;
+    step->stages->source = first;
+    if (status == STEPC_OK)
+        status = stepc_stage_compile(step->stages, first, step->state, options, err);
     if (status == STEPC_OK && *update)
         status = stepc_stage_compile(&step->stages[1], *update, step->state, options, err);
-    if (options->ema_decay > 0)
-        start_averages(step->state, old_variables);
+    stepc_start_copies(step, old_variables);
     if (status == STEPC_OK && options->memory_budget > 0)
         status = set_budget(step, options->memory_budget, err);
     if (status == STEPC_OK)
@@ -173,13 +160,25 @@ static void count_update(stepc_step *step, const stepc_stage *stage)
     report->gradient_norm = stepc_stage_scalar(stage, STEPC_NORM_OUTPUT, NAN);
 }
 
+/* Whether the check that failed is one that the first stage has a copy of. */
+static bool is_about_settings(const stepc_step *step)
+{
+    const stepc_node *check = step->stages[1].failed_check;
+    return check && check->attr.integer == STEPC_ERR_INPUT &&
+           stepc_find_node(step->stages->graph, &stepc_op_check, check->attr.text);
+}
+
 static stepc_status update_after(stepc_step *step, int64_t runs, stepc_error *err)
 {
-    if (step->stage_count == 1 || read_scalar(step, STEPC_ACCUMULATED_RUNS, 0) < (double)runs)
+    if (step->stage_count == 1 || read_scalar(step, step->accumulated_runs, 0) < (double)runs)
         return STEPC_OK;
-    STEPC_TRY(run_stage(step, &step->stages[1], 1, NULL, 0, err));
-    count_update(step, &step->stages[1]);
-    return STEPC_OK;
+    STEPC_TRY(prepare_update(step, err));
+    stepc_status status = run_stage(step, &step->stages[1], 1, NULL, 0, err);
+    if (status == STEPC_OK)
+        count_update(step, &step->stages[1]);
+    else if (!is_about_settings(step))
+        stepc_drop_sums(step); /* They would fail every later update too. */
+    return status;
 }
 
 static stepc_status run(stepc_step *step, int64_t batch, const void *const *inputs,

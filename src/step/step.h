@@ -10,7 +10,8 @@ struct stepc_step {
     size_t stage_count;
     stepc_state *state;
     stepc_precision precision;
-    int64_t accumulate; /* At least 1. */
+    int64_t accumulate;           /* At least 1. */
+    const char *accumulated_runs; /* The variable that counts them, if there is an update stage. */
     bool trains;
     stepc_report report;
     stepc_probe probe; /* Compiled when a value first is not finite. */

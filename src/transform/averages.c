@@ -4,7 +4,6 @@
 #include "graph/ops/rows.h"
 #include "graph/ops/rules.h"
 #include "graph/ops/source.h"
-#include "stepc/step.h"
 #include "transform/rewrite.h"
 
 static const double WARMUP_POWER = -2.0 / 3;
@@ -18,17 +17,12 @@ static bool assigns_weights(const stepc_node *node)
 /* The share that the newest weights get. */
 static stepc_value *newest_share(stepc_graph *g, double decay)
 {
-    stepc_value *setting = stepc_hyperparameter(g, "stepc.ema_decay", decay);
-    stepc_value *one = stepc_constant(g, 1);
-    stepc_value *is_valid = stepc_logical_and(g, stepc_less_equal(g, stepc_constant(g, 0), setting),
-                                              stepc_less_equal(g, setting, one));
-    stepc_check(g, is_valid, setting, STEPC_ERR_INPUT, "stepc.ema_decay must be from 0 to 1");
     stepc_value *count = stepc_global_counter(g, "stepc.ema_updates");
-    stepc_value *number = stepc_add(g, count, one);
+    stepc_value *number = stepc_add(g, count, stepc_constant(g, 1));
     stepc_assign(g, count, number);
     stepc_value *early =
         stepc_pow(g, stepc_cast(g, number, STEPC_F64), stepc_constant(g, WARMUP_POWER));
-    return stepc_cast(g, stepc_maximum(g, early, stepc_one_minus(g, setting)), STEPC_F32);
+    return stepc_cast(g, stepc_maximum(g, early, stepc_constant(g, 1 - decay)), STEPC_F32);
 }
 
 static stepc_value *next_value(stepc_graph *g, stepc_assignment a)

@@ -49,10 +49,7 @@ static stepc_value *common_factor(stepc_graph *g, stepc_value *norm, stepc_value
 
 void stepc_clip_gradients(stepc_graph *g, stepc_gradients gradients, const stepc_clipping *clip)
 {
-    stepc_value *setting = stepc_hyperparameter(g, "stepc.clip_limit", clip->limit);
-    stepc_check(g, stepc_less(g, stepc_constant(g, 0), setting), setting, STEPC_ERR_INPUT,
-                "stepc.clip_limit must be above 0");
-    stepc_value *limit = stepc_cast(g, setting, STEPC_F32);
+    stepc_value *limit = stepc_typed_constant(g, STEPC_F32, clip->limit);
     stepc_value *factor = common_factor(g, stepc_gradient_norm(g, gradients, clip->except), limit);
     for (size_t i = 0; i < gradients.count; i++) {
         stepc_trainable *t = &gradients.at[i];

@@ -8,6 +8,7 @@
 
 #include "graph/ops/effect.h"
 #include "graph/ops/rules.h"
+#include "graph/query.h"
 #include "transform/rewrite.h"
 
 enum {
@@ -16,8 +17,9 @@ enum {
 
 /* By value of the source. */
 typedef struct {
-    bool is_frozen;            /* Of a variable. */
-    const stepc_node *running; /* Of a moment: the frozen buffer that follows it. */
+    bool is_frozen; /* Of a variable. */
+    const stepc_node *assignment,
+        *rival;                /* Of a moment: to a buffer that follows it, and to another. */
     const stepc_node *moments; /* Of a tensor: its moments, if frozen buffers follow both. */
 } value_record;
 
@@ -45,7 +47,7 @@ static bool layer_is_frozen(const stepc_graph *g, const stepc_step_options *opti
     bool has_parameters = false;
     for (const stepc_node *node = g->first; node; node = node->next) {
         const char *name = node->attr.text;
-        if (!has_role(node, STEPC_ROLE_PARAMETER) || layer_length(name) != length ||
+        if (!stepc_is_parameter(node) || layer_length(name) != length ||
             strncmp(name, buffer, length) != 0)
             continue;
         if (!stepc_is_frozen(options, name))
@@ -68,32 +70,82 @@ static const stepc_value *find_moment(const stepc_value *value, int depth)
     return moment;
 }
 
-static void note_assignment(const stepc_graph *g, const stepc_step_options *options,
-                            stepc_assignment assignment, value_record *records)
+/* The batch's moment that a buffer is a running average of, or NULL. */
+static const stepc_value *followed_moment(stepc_assignment assignment)
 {
-    const stepc_node *variable = assignment.variable->node;
-    const char *name = variable->attr.text;
-    bool is_buffer = has_role(variable, STEPC_ROLE_BUFFER);
-    if (!is_buffer && !has_role(variable, STEPC_ROLE_PARAMETER))
-        return;
-    if (!stepc_is_frozen(options, name) && !(is_buffer && layer_is_frozen(g, options, name)))
-        return;
-    records[assignment.variable->id].is_frozen = true;
+    const stepc_value *buffer = assignment.variable;
     const stepc_value *moment = find_moment(assignment.value, DEEPEST_AVERAGE);
-    if (!moment || assignment.variable->dtype != STEPC_F32 ||
-        !stepc_dim_equal(stepc_shape_elements(&moment->shape),
-                         stepc_shape_elements(&assignment.variable->shape)))
+    bool fits =
+        moment && has_role(buffer->node, STEPC_ROLE_BUFFER) && buffer->dtype == STEPC_F32 &&
+        stepc_dim_equal(stepc_shape_elements(&moment->shape), stepc_shape_elements(&buffer->shape));
+    return fits ? moment : NULL;
+}
+
+static void note_assignment(const stepc_graph *g, const stepc_step_options *options,
+                            const stepc_node *node, value_record *records)
+{
+    const stepc_value *variable = node->in[0], *moment = followed_moment(stepc_assignment_of(node));
+    const char *name = node->attr.text;
+    bool is_buffer = has_role(variable->node, STEPC_ROLE_BUFFER);
+    bool is_counter = is_buffer && variable->dtype == STEPC_I64 && layer_length(name) > 0;
+    records[variable->id].is_frozen =
+        ((is_buffer || stepc_is_parameter(variable->node)) && stepc_is_frozen(options, name)) ||
+        ((moment || is_counter) && layer_is_frozen(g, options, name));
+    if (!moment)
         return;
-    const stepc_node *moments = moment->node;
-    records[moment->id].running = variable;
-    if (records[moments->out[0].id].running && records[moments->out[1].id].running)
-        records[moments->in[0]->id].moments = moments;
+    value_record *record = &records[moment->id];
+    if (record->assignment)
+        record->rival = record->rival && !records[variable->id].is_frozen ? record->rival : node;
+    else
+        record->assignment = node;
+}
+
+static bool assigns_frozen(const stepc_node *assignment, const value_record *records)
+{
+    return assignment && records[assignment->in[0]->id].is_frozen;
+}
+
+/* Returns the record of a moment that two layers share, one of them frozen, or else NULL. */
+static const value_record *note_frozen_moments(const stepc_graph *g, value_record *records)
+{
+    for (const stepc_node *node = g->first; node; node = node->next) {
+        if (node->op != &stepc_op_moments)
+            continue;
+        const value_record *mean = &records[node->out[0].id], *variance = &records[node->out[1].id];
+        bool is_frozen = assigns_frozen(mean->assignment, records);
+        if (mean->rival && (is_frozen || assigns_frozen(mean->rival, records)))
+            return mean;
+        if (is_frozen && assigns_frozen(variance->assignment, records))
+            records[node->in[0]->id].moments = node;
+    }
+    return NULL;
+}
+
+/* A layer that takes no moments of the batch asks nothing of its size. */
+static void settle_minimum_batch(stepc_graph *g, const stepc_graph *source,
+                                 const value_record *records)
+{
+    g->minimum_batch = 1;
+    for (const stepc_batch_need *need = source->batch_needs; need; need = need->earlier) {
+        const stepc_node *node = need->minimum >= g->minimum_batch ? source->first : NULL;
+        while (node &&
+               !(node->op == &stepc_op_moments && records[node->in[0]->id].moments == node &&
+                 strcmp(node->scope, need->scope) == 0))
+            node = node->next;
+        if (node || need->minimum < g->minimum_batch)
+            continue;
+        g->minimum_batch = need->minimum;
+        g->minimum_batch_reason = stepc_region_string(&g->region, need->message);
+        if (!g->minimum_batch_reason)
+            stepc_out_of_memory(g);
+    }
 }
 
 static stepc_value *running_moment(stepc_graph *g, const stepc_value *moment,
                                    const value_record *records)
 {
-    return stepc_reshape(g, stepc_same_variable(g, records[moment->id].running), moment->shape);
+    return stepc_reshape(g, stepc_same_variable(g, records[moment->id].assignment->in[0]->node),
+                         moment->shape);
 }
 
 static bool replace(stepc_graph *g, const stepc_node *node, stepc_value *const *operands,
@@ -129,11 +181,19 @@ stepc_graph *stepc_freeze(const stepc_graph *source, const stepc_step_options *o
         return NULL;
     for (const stepc_node *node = source->first; node && options->freeze.count; node = node->next)
         if (stepc_is_assignment(node))
-            note_assignment(source, options, stepc_assignment_of(node), records);
+            note_assignment(source, options, node, records);
+    const value_record *shared = note_frozen_moments(source, records);
     stepc_graph *g = stepc_rewrite(source, (stepc_rewrite_rules){.replace = replace,
                                                                  .context = records,
                                                                  .tracked = tracked,
                                                                  .tracked_count = tracked_count});
+    if (shared)
+        stepc_graph_fail(g, STEPC_ERR_UNSUPPORTED,
+                         "cannot freeze '%s' or '%s', which follow the very same tensor; build "
+                         "their layers for evaluation instead",
+                         shared->assignment->attr.text, shared->rival->attr.text);
+    if (stepc_graph_ok(g) && options->freeze.count > 0)
+        settle_minimum_batch(g, source, records);
     free(records);
     return g;
 }

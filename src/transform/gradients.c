@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "graph/ops/rules.h"
+#include "graph/query.h"
 #include "transform/freeze.h"
 #include "transform/parts.h"
 
@@ -20,8 +21,7 @@ typedef struct {
 
 static bool is_trained(const stepc_node *node, const stepc_step_options *options)
 {
-    return node->op == &stepc_op_variable && node->attr.integer == STEPC_ROLE_PARAMETER &&
-           !stepc_is_frozen(options, node->attr.text);
+    return stepc_is_parameter(node) && !stepc_is_frozen(options, node->attr.text);
 }
 
 static void mark_dependence(const stepc_graph *g, const stepc_step_options *options,

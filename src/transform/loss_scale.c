@@ -6,7 +6,6 @@
 #include "graph/ops/effect.h"
 #include "graph/ops/rules.h"
 #include "graph/ops/source.h"
-#include "stepc/step.h"
 
 static const double FIRST_SCALE = 0x1p15, LEAST_SCALE = 0x1p-8, UPDATES_BEFORE_DOUBLING = 2000;
 

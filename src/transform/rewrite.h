@@ -26,12 +26,6 @@ stepc_graph *stepc_rewrite(const stepc_graph *source, stepc_rewrite_rules rules)
 /* The variable of `g` that a variable node of any graph declares. */
 stepc_value *stepc_same_variable(stepc_graph *g, const stepc_node *variable);
 
-/* Adds the checks of `source` that read nothing but hyperparameters. */
-void stepc_copy_setting_checks(stepc_graph *g, const stepc_graph *source);
-
-/* Moves those checks to the front, so that no update has to wait for a later optimizer's. */
-stepc_graph *stepc_hoist_setting_checks(const stepc_graph *source);
-
 /* Replaces composites by primitives. */
 stepc_graph *stepc_decompose(const stepc_graph *source);
 

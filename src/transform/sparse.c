@@ -80,3 +80,11 @@ void stepc_keep_rows(stepc_graph *g, stepc_gradients gradients, stepc_patterns t
         stepc_coalesce_rows(g, &table->rows, &table->gradient);
     }
 }
+
+stepc_value *stepc_dense_gradient(stepc_graph *graph, stepc_trainable trainable)
+{
+    if (!trainable.rows)
+        return trainable.gradient;
+    return stepc_spread_rows(graph, trainable.gradient, trainable.rows,
+                             stepc_shape_of(trainable.parameter).dims[0]);
+}

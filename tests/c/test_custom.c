@@ -7,14 +7,14 @@ typedef struct {
 } tally;
 
 /* (x, y, gain) -> (gain * x * y, x + y, whether x < y), with no gradient for `gain`. */
-static stepc_status mix_shape(void *context, const stepc_type *inputs, stepc_type *outputs,
-                              stepc_error *err)
+static stepc_status mix_shape(void *context, const stepc_tensor_type *inputs,
+                              stepc_tensor_type *outputs, stepc_error *err)
 {
     ((tally *)context)->shapes++;
     if (inputs[0].shape.rank != 2)
         return stepc_fail(err, STEPC_ERR_SHAPE, "x must be a matrix");
     outputs[0] = outputs[1] = inputs[0];
-    outputs[2] = (stepc_type){STEPC_BOOL, inputs[0].shape};
+    outputs[2] = (stepc_tensor_type){STEPC_BOOL, inputs[0].shape};
     return STEPC_OK;
 }
 
@@ -138,11 +138,11 @@ static void a_missing_callback_differs_from_a_stopped_gradient(void **context)
     }
 }
 
-static stepc_status scalar_shape(void *context, const stepc_type *inputs, stepc_type *outputs,
-                                 stepc_error *err)
+static stepc_status scalar_shape(void *context, const stepc_tensor_type *inputs,
+                                 stepc_tensor_type *outputs, stepc_error *err)
 {
     (void)context, (void)inputs, (void)err;
-    *outputs = (stepc_type){STEPC_I64, STEPC_SCALAR};
+    *outputs = (stepc_tensor_type){STEPC_I64, STEPC_SCALAR};
     return STEPC_OK;
 }
 

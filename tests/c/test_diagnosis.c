@@ -159,8 +159,8 @@ static void float16_names_what_is_too_large_for_it(void **context)
                             "; matmul in 'loud' (forward pass) reaches 2e+05, but float16 ends");
 }
 
-static stepc_status same_type(void *context, const stepc_type *inputs, stepc_type *outputs,
-                              stepc_error *err)
+static stepc_status same_type(void *context, const stepc_tensor_type *inputs,
+                              stepc_tensor_type *outputs, stepc_error *err)
 {
     (void)context;
     (void)err;

@@ -188,8 +188,8 @@ static void sparse_and_frozen_parameters_are_marked(void **context)
     json_decref(json);
 }
 
-static stepc_status same_type(void *context, const stepc_type *inputs, stepc_type *outputs,
-                              stepc_error *err)
+static stepc_status same_type(void *context, const stepc_tensor_type *inputs,
+                              stepc_tensor_type *outputs, stepc_error *err)
 {
     (void)context;
     (void)err;

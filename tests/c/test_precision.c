@@ -75,6 +75,19 @@ static void a_masked_softmax_is_finite(void **context)
     assert_true(stepc_step_report(r->step)->updated);
 }
 
+static void powers_that_are_pooled_stay_wide(void **context)
+{
+    rig *r = *context;
+    stepc_value *x =
+        stepc_reshape(r->g, through(r, "a", samples_of(r, 4)), STEPC_SHAPE(STEPC_BATCH, 1, 2, 2));
+    x = stepc_avg_pool2d(r->g, stepc_pow(r->g, x, stepc_constant(r->g, 3)),
+                         (stepc_pooling_options){.window = {2, 2}});
+    stepc_output(r->g, "y", x);
+    expect_ok(rig_try_options(r, half), &r->err);
+    rig_run(r, 1, (float[]){100, 100, 100, 100}, NULL);
+    expect_all_near(stepc_step_output(r->step, "y"), (double[]){1e6}, 1, 1);
+}
+
 /* Statistics of the unrounded values would turn the rounding error into a large result. */
 static void equal_values_normalize_to_zeros(void **context)
 {
@@ -185,6 +198,7 @@ int main(void)
         RIG_TEST_ON("cpu", activations_are_rounded_but_the_last_product_is_not),
         RIG_TEST_ON("cpu", saved_activations_take_half_the_memory),
         RIG_TEST_ON("cpu", a_masked_softmax_is_finite),
+        RIG_TEST_ON("cpu", powers_that_are_pooled_stay_wide),
         RIG_TEST_ON("cpu", equal_values_normalize_to_zeros),
         RIG_TEST_ON_EACH_DEVICE(gradients_are_unscaled_before_clipping),
         RIG_TEST_ON("cpu", two_overflows_change_only_the_scale),

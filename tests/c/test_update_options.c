@@ -30,9 +30,8 @@ static void clips_by_norm_and_value(void **context)
     rig_run(r, 1, (float[]){3, 4}, NULL);
     expect_w(r, -0.6, -0.8);
     expect_near(report(r)->gradient_norm, 5, 0);
-    rig_set(r, "stepc.clip_limit", 6);
-    rig_run(r, 1, (float[]){3, 4}, NULL);
-    expect_w(r, -3.6, -4.8);
+    rig_run(r, 1, (float[]){0.4F, 0.2F}, NULL);
+    expect_w(r, -1, -1);
 
     rig_restart(r, 0);
     rig_train(r, weighted_input(r), (stepc_step_options){.clip = {2, STEPC_CLIP_VALUE, {0}}});
@@ -100,6 +99,67 @@ static void a_batch_that_fails_is_not_accumulated(void **context)
     expect_w(r, -1, -2);
 }
 
+static void samples_must_be_positive(void **context)
+{
+    rig *r = *context;
+    stepc_value *terms = weighted_input(r);
+    stepc_value *samples = stepc_input(r->g, "samples", STEPC_F32, STEPC_SCALAR);
+    rig_train(r, terms, (stepc_step_options){.accumulate = 2, .samples = samples});
+    expect_error(rig_try_run(r, 1, (float[]){9, 9}, (float[]){0}), &r->err, STEPC_ERR_INPUT,
+                 "samples");
+    rig_run(r, 1, (float[]){4, 0}, (float[]){1});
+    rig_run(r, 1, (float[]){0, 4}, (float[]){3});
+    expect_w(r, -1, -3);
+}
+
+static void build_cautious(stepc_graph *g, const stepc_trainable *t, size_t count,
+                           const void *config)
+{
+    (void)count, (void)config;
+    stepc_check(g, stepc_less(g, t->gradient, stepc_constant(g, 5)), t->gradient, STEPC_ERR_INPUT,
+                "too steep");
+    stepc_assign(g, t->parameter, stepc_sub(g, t->parameter, t->gradient));
+}
+
+static void sums_that_the_optimizer_refuses_are_dropped(void **context)
+{
+    rig *r = *context;
+    rig_train(r, weighted_input(r),
+              (stepc_step_options){.optimizer.build = build_cautious, .accumulate = 2});
+    rig_run(r, 1, (float[]){99, 0}, NULL);
+    expect_error(stepc_step_flush(r->step, &r->err), &r->err, STEPC_ERR_INPUT, "too steep");
+    rig_run(r, 1, (float[]){1, 2}, NULL);
+    rig_run(r, 1, (float[]){1, 2}, NULL);
+    expect_w(r, -1, -2);
+}
+
+static void steps_for_other_parameters_accumulate_apart(void **context)
+{
+    rig *r = *context;
+    stepc_value *terms = weighted_input(r);
+    terms = stepc_add(r->g, terms, stepc_parameter(r->g, "v", STEPC_SCALAR, (stepc_init){0}));
+    rig_train(r, terms, (stepc_step_options){.accumulate = 2, .freeze = STEPC_PATTERNS("v")});
+    stepc_step *other;
+    stepc_sgd_options sgd = {.update = {.rate = 1, .prefix = "other"}};
+    stepc_step_options options = {.loss = stepc_sum(r->g, terms, STEPC_AXES(0), false),
+                                  .optimizer = stepc_sgd(&sgd),
+                                  .device = r->device,
+                                  .accumulate = 2,
+                                  .freeze = STEPC_PATTERNS("w")};
+    expect_error(stepc_compile(r->g, r->state, &options, &other, &r->err), &r->err, STEPC_ERR_INPUT,
+                 "accumulation_name");
+    options.accumulation_name = "other";
+    expect_ok(stepc_compile(r->g, r->state, &options, &other, &r->err), &r->err);
+    const float x[] = {3, 4};
+    for (int run = 0; run < 4; run++) {
+        rig_run(r, 1, x, NULL);
+        expect_ok(stepc_step_run(other, 1, (const void *[]){x}, 1, &r->err), &r->err);
+    }
+    stepc_step_free(other);
+    expect_w(r, -6, -8);
+    expect_near(rig_get(r, "v"), -4, 0);
+}
+
 static stepc_value *normalized_twice(rig *r)
 {
     stepc_value *x = stepc_input(r->g, "x", STEPC_F32, STEPC_SHAPE(STEPC_BATCH, 1));
@@ -139,6 +199,32 @@ static void a_partly_frozen_layer_keeps_learning_its_statistics(void **context)
     expect_all_near(stepc_step_output(r->step, "body"), (double[]){-0.5, 0.5}, 2, 1e-6);
     expect_near(rig_get(r, "body.running_mean"), 0.5, 1e-6);
     expect_near(rig_get(r, "head.bias"), 0, 0);
+}
+
+static void freezing_leaves_other_buffers_and_lifts_the_minimum_batch(void **context)
+{
+    rig *r = *context;
+    stepc_value *x = stepc_add(r->g, weighted_input(r), stepc_constant(r->g, 1));
+    stepc_value *centre =
+        stepc_variable(r->g, "centre", STEPC_ROLE_BUFFER, STEPC_F32, STEPC_SHAPE(2), ones);
+    stepc_assign(r->g, centre, stepc_add(r->g, centre, x));
+    x = stepc_broadcast(r->g, x, STEPC_SHAPE(STEPC_BATCH, 2));
+    x = stepc_batch_norm(r->g, "norm", x, (stepc_batch_norm_options){.training = true});
+    rig_train(r, stepc_linear(r->g, "fc", x, 1, (stepc_weight_options){0}),
+              (stepc_step_options){.freeze = STEPC_PATTERNS("w", "norm.*")});
+    rig_run(r, 1, (float[]){3, 4}, NULL);
+    expect_all_near(rig_data(r, "centre"), (double[]){2, 2}, 2, 0);
+}
+
+static void layers_that_share_their_moments_cannot_be_frozen(void **context)
+{
+    rig *r = *context;
+    stepc_value *x = stepc_input(r->g, "x", STEPC_F32, STEPC_SHAPE(STEPC_BATCH, 1));
+    stepc_batch_norm_options training = {.training = true};
+    stepc_value *a = stepc_batch_norm(r->g, "a", x, training);
+    stepc_output(r->g, "y", stepc_add(r->g, a, stepc_batch_norm(r->g, "b", x, training)));
+    expect_error(rig_try_options(r, (stepc_step_options){.freeze = STEPC_PATTERNS("b.*")}), &r->err,
+                 STEPC_ERR_UNSUPPORTED, "'a.running_mean' or 'b.running_mean'");
 }
 
 static void averages_follow_updates_with_a_warm_up(void **context)
@@ -200,6 +286,11 @@ int main(void)
         RIG_TEST(a_norm_that_is_not_finite_changes_nothing),
         RIG_TEST_ON_EACH_DEVICE(batches_weigh_by_their_samples),
         RIG_TEST_ON_EACH_DEVICE(a_batch_that_fails_is_not_accumulated),
+        RIG_TEST(samples_must_be_positive),
+        RIG_TEST(sums_that_the_optimizer_refuses_are_dropped),
+        RIG_TEST(steps_for_other_parameters_accumulate_apart),
+        RIG_TEST(freezing_leaves_other_buffers_and_lifts_the_minimum_batch),
+        RIG_TEST(layers_that_share_their_moments_cannot_be_frozen),
         RIG_TEST(a_frozen_layer_uses_its_running_statistics),
         RIG_TEST(a_partly_frozen_layer_keeps_learning_its_statistics),
         RIG_TEST_ON_EACH_DEVICE(averages_follow_updates_with_a_warm_up),

@@ -81,6 +81,7 @@ StepOptions = struct(
     clip=Clipping,
     accumulate=c_int64,
     samples=c_void_p,
+    accumulation_name=c_char_p,
     freeze=Patterns,
     freeze_except=Patterns,
     ema_decay=c_double,

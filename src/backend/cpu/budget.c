@@ -173,23 +173,30 @@ static void take_back_spare_repeats(search *s, int64_t limit)
     }
 }
 
-static void choose(search *s, int64_t limit)
+static void choose(search *s, int64_t limit, bool *known)
 {
     footprint plain = arrange(s);
     if (fits(s, plain, limit))
         return;
+    bool *none = s->repeats;
+    s->repeats = known;
+    if (fits(s, arrange(s), limit))
+        return;
+    s->repeats = none;
     s->smallest = plain.peak;
     find_shared_buffers(s);
     for (size_t at = 0; at < s->sequence->backward_begin; at++)
         consider(s, at);
     qsort(s->candidates, s->candidate_count, sizeof *s->candidates, cheapest_first);
-    if (descend(s, limit))
+    if (descend(s, limit)) {
         take_back_spare_repeats(s, limit);
+        memcpy(known, s->repeats, s->plan->launch_count * sizeof(bool));
+    }
     arrange(s);
 }
 
 bool stepc_arrange_within(stepc_sequence *sequence, stepc_executor_setup setup, int64_t batch,
-                          int64_t limit)
+                          int64_t limit, bool *known)
 {
     const stepc_plan *plan = setup.plan = &sequence->program->plan;
     stepc_executor *executor = stepc_executor_create(&setup);
@@ -207,7 +214,7 @@ bool stepc_arrange_within(stepc_sequence *sequence, stepc_executor_setup setup, 
                 .slot_order = STEPC_NEW(&region, stepc_slot *, 2 * plan->buffer_count)};
     bool has_memory = executor && !region.failed;
     if (has_memory && s.whole_bytes > 0)
-        choose(&s, limit);
+        choose(&s, limit, known);
     else
         stepc_arrange(sequence, NULL);
     stepc_region_free(&region);

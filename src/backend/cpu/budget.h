@@ -7,8 +7,9 @@
 
 /* Arranges the sequence for a batch size, with few repeats, in at most `limit` bytes. If it finds
  * no way it takes the smallest arena that it can, and would meet a limit of that size. `setup`
- * needs no plan. False without memory. */
+ * needs no plan. `known` marks the repeats that the last search found, by launch, and spares
+ * another if they fit. False without memory. */
 bool stepc_arrange_within(stepc_sequence *sequence, stepc_executor_setup setup, int64_t batch,
-                          int64_t limit);
+                          int64_t limit, bool *known);
 
 #endif

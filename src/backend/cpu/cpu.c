@@ -97,7 +97,8 @@ static stepc_status reserve(void *program, int64_t batch, stepc_error *err)
                                   .observer = stepc_profile_kernel,
                                   .observer_context = self->job.profile};
     stepc_binding *binding = &self->binding;
-    if (!stepc_bind_program(binding, &self->program, setup, &self->job.workspace->budget, batch))
+    if (!stepc_bind_program(binding, binding, &self->program, setup, &self->job.workspace->budget,
+                            batch))
         return out_of_memory(err);
     STEPC_TRY(stepc_workspace_reserve(self->job.workspace, binding->arena_bytes, batch, err));
     stepc_report *report = self->job.report;
@@ -129,7 +130,8 @@ static const void *output(const void *program, size_t index)
 static bool describe(const void *program, stepc_description *description)
 {
     const cpu_step *self = program;
-    return stepc_describe_program(&self->job, &self->target, &self->program, description);
+    return stepc_describe_program(&self->job, &self->target, &self->program, &self->binding,
+                                  description);
 }
 
 static void print_plan(const cpu_step *self)

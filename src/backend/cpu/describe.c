@@ -2,8 +2,6 @@
 
 #include <stdlib.h>
 
-#include "backend/cpu/binding.h"
-
 static const char *kind_of(const stepc_launch *launch)
 {
     if (launch->kind == STEPC_LAUNCH_KERNEL || launch->kind == STEPC_LAUNCH_CALL)
@@ -83,14 +81,15 @@ static void add_kernels(const stepc_sequence *sequence, const stepc_executor *ex
 }
 
 bool stepc_describe_program(const stepc_job *job, const stepc_target *target,
-                            const stepc_program *program, stepc_description *description)
+                            const stepc_program *program, const stepc_binding *current,
+                            stepc_description *description)
 {
     /* One that never runs, so that the step's own stays bound to its batch size. */
     stepc_binding binding = {0};
     stepc_executor_setup setup = {
         .kernels = target->kernels, .caches = target->caches, .threads = job->threads};
-    bool is_bound =
-        stepc_bind_program(&binding, program, setup, &job->workspace->budget, description->batch);
+    bool is_bound = stepc_bind_program(&binding, current, program, setup, &job->workspace->budget,
+                                       description->batch);
     const stepc_sequence *sequence = &binding.sequence;
     int64_t *changes = calloc(sequence->plan.launch_count + 2, sizeof *changes);
     int64_t bytes = binding.arena_bytes;

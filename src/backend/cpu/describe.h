@@ -2,10 +2,11 @@
 #ifndef STEPC_BACKEND_CPU_DESCRIBE_H
 #define STEPC_BACKEND_CPU_DESCRIBE_H
 
-#include "backend/cpu/program.h"
+#include "backend/cpu/binding.h"
 
 /* As stepc_backend.describe. */
 bool stepc_describe_program(const stepc_job *job, const stepc_target *target,
-                            const stepc_program *program, stepc_description *description);
+                            const stepc_program *program, const stepc_binding *current,
+                            stepc_description *description);
 
 #endif

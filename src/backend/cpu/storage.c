@@ -1,6 +1,6 @@
 /* A tensor is narrow when it lies between the inputs and a later contraction or pooling of its own
- * pass. That leaves float32 to weights, their gradients, logits and the loss. Those that such a
- * kernel does not read itself must also be of a tame range, which leaves out statistics,
+ * pass. That leaves float32 to weights, their gradients, logits and the loss. Those that a
+ * contraction does not read itself must also be of a tame range, which leaves out statistics,
  * exponentials and masked scores. */
 #include "backend/cpu/storage.h"
 
@@ -8,11 +8,14 @@
 
 #include "backend/cpu/fuse.h"
 
-static const double LARGEST_F16 = 65504;
-
 static bool takes_narrow_operands(const stepc_term *term)
 {
     return term->kind == STEPC_TERM_KERNEL && term->problem->fixed.kind < STEPC_KERNEL_GATHER;
+}
+
+static bool is_pooling(const stepc_term *term)
+{
+    return takes_narrow_operands(term) && term->problem->fixed.kind >= STEPC_KERNEL_MAX_POOL;
 }
 
 static bool is_square(const stepc_term *term)
@@ -24,7 +27,8 @@ static stepc_magnitude own_magnitude(const stepc_term *term)
 {
     if (term->kind == STEPC_TERM_CONSTANT) {
         double size = fabs(term->node->attr.number);
-        return size > LARGEST_F16 && isfinite(size) ? STEPC_MAGNITUDE_HUGE : STEPC_MAGNITUDE_TAME;
+        return size > STEPC_LARGEST_F16 && isfinite(size) ? STEPC_MAGNITUDE_HUGE
+                                                          : STEPC_MAGNITUDE_TAME;
     }
     bool is_wide = term->dtype != STEPC_F32 || term->kind == STEPC_TERM_INPUT ||
                    term->kind == STEPC_TERM_RESULT || stepc_is_reduction(term) || is_square(term) ||
@@ -34,7 +38,7 @@ static stepc_magnitude own_magnitude(const stepc_term *term)
 
 static bool inherits_magnitude(const stepc_term *term)
 {
-    return (term->kind == STEPC_TERM_MAP || term->kind == STEPC_TERM_PIECE) &&
+    return (term->kind == STEPC_TERM_MAP || term->kind == STEPC_TERM_PIECE || is_pooling(term)) &&
            term->dtype != STEPC_BOOL && !(term->op && term->op->range == STEPC_RANGE_BOUNDED);
 }
 
@@ -58,9 +62,15 @@ static void note_sources(stepc_term *term)
 
 static bool needs_exact_operands(const stepc_term *term)
 {
-    if (stepc_is_reduction(term))
-        return term->reduction == STEPC_REDUCE_MAX; /* Scores may hold a mask that is data. */
     return term->kind >= STEPC_TERM_ASSIGN && !takes_narrow_operands(term);
+}
+
+/* A softmax takes the maximum of its scores, which may hold a huge mask that came as data. */
+static bool reads_scores(const stepc_term *term)
+{
+    if (stepc_is_reduction(term))
+        return term->reduction == STEPC_REDUCE_MAX;
+    return term->kind == STEPC_TERM_MAP && term->is_score;
 }
 
 static void note_uses(const stepc_term *term)
@@ -70,9 +80,10 @@ static void note_uses(const stepc_term *term)
         stepc_term *source = term->operands[i].term;
         bool is_in_pass = source->node->phase == term->node->phase;
         source->stays_exact = source->stays_exact || needs_exact_operands(term);
-        if (is_in_pass && takes_narrow_operands(term))
-            source->is_kernel_operand = source->reaches_kernel = true;
-        if (is_in_pass && whole->reaches_kernel)
+        source->is_score = source->is_score || reads_scores(term);
+        if (is_in_pass && takes_narrow_operands(term) && !is_pooling(term))
+            source->is_factor = true;
+        if (is_in_pass && (takes_narrow_operands(term) || whole->reaches_kernel))
             source->reaches_kernel = true;
     }
 }
@@ -81,11 +92,12 @@ static bool can_be_narrow(const stepc_term *term)
 {
     bool is_written_by_code = (term->kind == STEPC_TERM_MAP && !term->is_per_row) ||
                               term->kind == STEPC_TERM_JOIN || stepc_takes_epilogue(term);
+    bool is_tame = term->magnitude == STEPC_MAGNITUDE_TAME &&
+                   (!term->is_score || term->kind == STEPC_TERM_KERNEL);
     return is_written_by_code && term->is_stored && term->dtype == STEPC_F32 && !term->is_output &&
            !term->stays_exact && term->node->phase != STEPC_PHASE_UPDATE && term->follows_batch &&
            term->reaches_kernel &&
-           term->magnitude <=
-               (term->is_kernel_operand ? STEPC_MAGNITUDE_WIDE : STEPC_MAGNITUDE_TAME);
+           (term->is_factor ? term->magnitude != STEPC_MAGNITUDE_HUGE : is_tame);
 }
 
 /* Kernels write only float32, so a narrow result becomes the first member of its own epilogue. */

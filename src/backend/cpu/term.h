@@ -90,7 +90,8 @@ struct stepc_term {
     /* Set by the choice of storage. */
     stepc_storage storage;
     stepc_magnitude magnitude;
-    bool follows_batch, reaches_kernel, is_kernel_operand, stays_exact;
+    bool follows_batch, reaches_kernel, stays_exact;
+    bool is_factor, is_score; /* Of a contraction; of a softmax. */
 
     /* Used while emitting and planning. */
     uint64_t emitted_scope;

@@ -31,7 +31,7 @@ static stepc_arity call_arity(const stepc_attributes *attr)
 
 static void infer_call(stepc_graph *g, stepc_node *node)
 {
-    const stepc_type *types = node->attr.custom->outputs;
+    const stepc_tensor_type *types = node->attr.custom->outputs;
     for (int i = 0; i < node->result_count && stepc_accepts_dtype(g, types[i].dtype); i++) {
         node->out[i].dtype = types[i].dtype;
         node->out[i].shape = types[i].shape;
@@ -122,12 +122,12 @@ static stepc_value *detached_if(stepc_graph *g, stepc_value *value, unsigned con
 static stepc_node *add_call(stepc_graph *g, const stepc_custom_op *op, stepc_value *const *inputs)
 {
     stepc_value *operands[STEPC_MAX_CUSTOM_TENSORS] = {0};
-    stepc_type types[STEPC_MAX_CUSTOM_TENSORS] = {0};
+    stepc_tensor_type types[STEPC_MAX_CUSTOM_TENSORS] = {0};
     for (int i = 0; i < op->input_count; i++) {
         operands[i] = detached_if(g, inputs[i], op->constant_inputs, i);
         if (!stepc_accepts(g, operands[i]))
             return NULL;
-        types[i] = (stepc_type){operands[i]->dtype, operands[i]->shape};
+        types[i] = (stepc_tensor_type){operands[i]->dtype, operands[i]->shape};
     }
     stepc_typed_custom_op typed = {.op = *op};
     stepc_error err = {.message = "its shape rule failed"};

@@ -3,7 +3,6 @@
 
 #include "graph/ops/rows.h"
 #include "graph/ops/rules.h"
-#include "stepc/step.h"
 
 #define EFFECT(op_name, operands)                                            \
     .name = (op_name), .kind = STEPC_OP_EFFECT, .operand_count = (operands), \

@@ -2,7 +2,6 @@
 #include "graph/ops/rows.h"
 
 #include "graph/ops/rules.h"
-#include "stepc/step.h"
 
 /* ---- find_first(positions): for each, where the first that equals it stands ---- */
 
@@ -107,12 +106,4 @@ stepc_value *stepc_read_rows(stepc_graph *graph, stepc_value *variable, stepc_va
     if (!stepc_accepts_rows(graph, variable, rows, &picked))
         return NULL;
     return index_rows(graph, &stepc_op_gather, variable, rows, picked.dims[0]);
-}
-
-stepc_value *stepc_dense_gradient(stepc_graph *graph, stepc_trainable trainable)
-{
-    if (!trainable.rows)
-        return trainable.gradient;
-    return stepc_spread_rows(graph, trainable.gradient, trainable.rows,
-                             stepc_shape_of(trainable.parameter).dims[0]);
 }

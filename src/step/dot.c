@@ -7,7 +7,7 @@
 
 #include "base/json.h"
 #include "base/text.h"
-#include "formats/layers.h"
+#include "step/layers.h"
 #include "step/owners.h"
 #include "stepc/explain.h"
 

@@ -1,4 +1,4 @@
-#include "formats/layers.h"
+#include "step/layers.h"
 
 #include <ctype.h>
 #include <inttypes.h>
