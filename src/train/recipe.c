@@ -10,7 +10,8 @@ enum {
     LARGE_BATCH_IMAGE_SIZE = 64,
     MIN_STEPS_IN_EPOCH = 16,
     MIN_DEFAULT_BATCH = 8,
-    LARS_BATCH = 256
+    LARS_BATCH = 256,
+    PROBE_FEATURES = 512
 };
 
 static void default_integer(int64_t *setting, int64_t value)
@@ -114,6 +115,11 @@ static const optimizer_defaults *defaults_of(const stepc_update_settings *update
     return &table[i];
 }
 
+static bool has_trust_ratio(const stepc_update_settings *update)
+{
+    return stepc_is_word(update->opt, "lars|lamb");
+}
+
 static double usual_rate(const stepc_update_settings *update, const stepc_settings *settings,
                          const stepc_origin *origin)
 {
@@ -121,8 +127,13 @@ static double usual_rate(const stepc_update_settings *update, const stepc_settin
     /* SimCLR's rule for LARS: by the square root of the batch. */
     double samples = (double)settings->batch_size * (double)settings->grad_accum_steps;
     double share = stepc_is_word(update->opt, "lars") ? sqrt(samples / LARS_BATCH) : 1;
-    if (settings->freeze_backbone)
+    if (settings->freeze_backbone) {
+        /* An update moves the logits in proportion to the number of features. */
+        int64_t features = origin->config.model.features;
+        if (features > 0 && !has_trust_ratio(update))
+            share *= PROBE_FEATURES / (double)features;
         return share * usual->probing;
+    }
     /* Batch norm is what lets a ResNet take the larger steps. */
     const char *model = origin->config.model.name;
     if (strstr(model, "convnext") || (!origin->config.graph.file && strstr(model, "nf")))
@@ -136,7 +147,8 @@ static void complete_update(stepc_update_settings *update, const stepc_settings 
     default_schedule(update, (double)settings->epochs);
     /* The rate costs no time, and a small one keeps the loss on random labels finite. */
     default_real(&update->lr, for_timing ? 1e-3 : usual_rate(update, settings, origin));
-    bool decays = !for_timing || stepc_is_word(update->opt, "lars|lamb");
+    /* A probe underfits as it is. A trust ratio is applied only with decay. */
+    bool decays = has_trust_ratio(update) || !(for_timing || settings->freeze_backbone);
     default_real(&update->weight_decay, decays ? defaults_of(update)->weight_decay : 0);
     if (stepc_uses_momentum(update))
         default_real(&update->momentum, 0.9);
@@ -178,7 +190,7 @@ void stepc_recipe_for_training(stepc_settings *settings, stepc_origin *origin,
         batch_size /= 2;
     default_integer(&settings->batch_size, batch_size);
     default_integer(&settings->epochs, origin->weights_path || settings->freeze_backbone ? 10 : 20);
-    default_loss(settings, origin, 0.1);
+    default_loss(settings, origin, settings->freeze_backbone ? 0 : 0.1);
     default_updates(settings, origin, false);
 }
 

@@ -118,7 +118,7 @@ def test_a_backbone_says_what_it_is_for(folder):
 
 def test_the_probe_trains_a_new_head_on_fixed_features(folder, out, tmp_path):
     flags = {"data": folder / "data", "pretrained": folder / "run", "freeze_backbone": True}
-    flags |= {"opt": "sgd", "momentum": 0, "weight_decay": 0, "sched": "none", "smoothing": 0}
+    flags |= {"opt": "sgd", "momentum": 0, "sched": "none"}
     flags |= {"no_aug": True, "batch_size": 12, "epochs": 1, "drop_path": 0.5}
     cli.succeed("train", out=tmp_path / "start", lr=0, **flags)
     assert cli.report("train", out=out, lr=0.1, **flags)["samples"] == 6
