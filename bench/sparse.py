@@ -49,10 +49,11 @@ def build_timer(
 
 
 def compare(kind: Callable[..., Optimizer], options: argparse.Namespace) -> list[float]:
-    """The tables take turns, so that both meet the same noise. The first turn warms up."""
+    """The tables take turns, so that both meet the same noise, and the first turn warms up. A turn
+    counts its best step, which no other process has interrupted. Every step draws new rows."""
     timers = [build_timer(kind, rows, options) for rows in options.rows]
     turns = [
-        [statistics.median(timer() for _ in range(STEPS_IN_A_TURN)) for timer in timers]
+        [min(timer() for _ in range(STEPS_IN_A_TURN)) for timer in timers]
         for _ in range(1 + options.turns)
     ]
     return [statistics.median(column) for column in zip(*turns[1:], strict=True)]

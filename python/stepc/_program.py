@@ -19,6 +19,9 @@ from ._progress import Declared
 from ._sizes import shape_at
 from .errors import UnsupportedError
 
+_HUGE_PAGE = 2 << 20
+_MADV_COLLAPSE = 25
+
 
 def attach(state: native.Handle, name: str, tensor: Tensor) -> None:
     """Lends the tensor's memory to a variable of the state."""
@@ -32,6 +35,15 @@ def attach(state: native.Handle, name: str, tensor: Tensor) -> None:
         data=tensor.data_ptr(),
     )
     native.state_attach(state, described)
+
+
+def _move_to_huge_pages(tensor: Tensor) -> None:
+    """Or else each row of a large table costs a walk of the page tables. Only advice: the address
+    and the contents stay, and Linux before 6.1 declines."""
+    skipped = -tensor.data_ptr() % _HUGE_PAGE
+    if (length := (tensor.nbytes - skipped) // _HUGE_PAGE * _HUGE_PAGE) > 0:
+        start = ctypes.c_void_p(tensor.data_ptr() + skipped)
+        ctypes.CDLL(None).madvise(start, ctypes.c_size_t(length), _MADV_COLLAPSE)
 
 
 def _is_dense(tensor: Tensor) -> bool:
@@ -67,7 +79,8 @@ def _declared_by_library(state: native.Handle, first: int) -> dict[str, Declared
 
 
 class Program:
-    """`tensors` holds the variables by name, of which the step changes those in `written`."""
+    """`tensors` holds the variables by name, of which the step changes those in `written`, and
+    visits only scattered rows of those in `tables`."""
 
     def __init__(
         self,
@@ -75,8 +88,9 @@ class Program:
         options: native.StepOptions,
         tensors: Mapping[str, Tensor],
         written: Collection[str],
+        tables: Collection[str],
     ) -> None:
-        self.captured, self._written = captured, written
+        self.captured, self._written, self._tables = captured, written, tables
         self._state = native.Handle(native.state_create(0), native.state_free)
         self._bound: dict[str, Memory] = {}
         self._copies: list[tuple[Tensor, Tensor]] = []
@@ -108,6 +122,8 @@ class Program:
             if dtype == tensor.dtype and _is_dense(tensor):
                 attach(self._state, name, tensor)
                 self._bound[name] = memory_of(tensor)
+                if name in self._tables:
+                    _move_to_huge_pages(tensor)
                 continue
             with torch.inference_mode(False):
                 copy = torch.empty(tensor.shape, dtype=dtype, device="cpu")

@@ -48,7 +48,9 @@ class Runner:
         key = (self._purpose, lease.groups)
         if key not in variant.programs:
             options = self._native_options(variant, inventory, lease)
-            program = Program(variant.captured, options, tensors, {*written, *lease.state})
+            endings = tuple(f".{table}" for table in lease.tables)
+            tables = {*lease.tables, *(name for name in lease.state if name.endswith(endings))}
+            program = Program(variant.captured, options, tensors, {*written, *lease.state}, tables)
             self._record(variant, program)
             variant.programs[key] = program
         program = variant.programs[key]
