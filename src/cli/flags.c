@@ -10,6 +10,7 @@
 #define FRACTION(field) REAL(field, 0, 1), .excludes_high = true
 #define REPEATED(field, shown) FIELD(STEPC_FLAG_REPEATED, field), .value_name = (shown)
 #define NUMBERS(field, least, most) FIELD(STEPC_FLAG_NUMBERS, field), RANGE("X...", least, most)
+#define BYTES(field) FIELD(STEPC_FLAG_BYTES, field), .value_name = "SIZE"
 #define COLOUR(field, least, most) FIELD(STEPC_FLAG_COLOUR, field), RANGE("R G B", least, most)
 
 /* Every JSON reader holds integers up to 2^53 exactly. */
@@ -144,6 +145,8 @@ const stepc_flag stepc_flags[] = {
      .help = "never changes the results", .usual = "the cores that stepc may use"},
     {.name = "--precision", CHOICE(precision, "f32|bf16|f16"), .commands = ALL,
      .help = "how activations and their gradients are stored", .initial = "f32"},
+    {.name = "--memory-budget", BYTES(memory_budget), .commands = ALL,
+     .help = "for the arena and the state together, as in 800M; met by recomputing"},
     {.name = "--device", CHOICE(device, "cpu|reference"), .commands = ALL,
      .help = "reference is a slow float64 interpreter, for checking", .initial = "cpu"},
 

@@ -11,6 +11,7 @@ typedef enum {
     STEPC_FLAG_TEXT,     /* const char * */
     STEPC_FLAG_CHOICE,   /* const char *, one of the words in `value_name` */
     STEPC_FLAG_INTEGER,  /* int64_t */
+    STEPC_FLAG_BYTES,    /* int64_t, given as in 800M; 0 without a value */
     STEPC_FLAG_REAL,     /* double */
     STEPC_FLAG_COLOUR,   /* double[3], given as three values or as one for all */
     STEPC_FLAG_NUMBERS,  /* stepc_numbers, given one after another */

@@ -83,6 +83,8 @@ static json_t *value_to_json(stepc_flag_kind kind, const void *field)
         return list_to_json(kind, field);
     if (kind == STEPC_FLAG_SWITCH)
         return json_boolean(*(const bool *)field);
+    if (kind == STEPC_FLAG_BYTES)
+        return *(const int64_t *)field > 0 ? json_integer(*(const int64_t *)field) : json_null();
     if (kind == STEPC_FLAG_INTEGER)
         return *(const int64_t *)field == STEPC_UNSET ? json_null()
                                                       : json_integer(*(const int64_t *)field);

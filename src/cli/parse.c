@@ -58,6 +58,12 @@ stepc_status stepc_store_flag(const stepc_flag *flag, const char *text, stepc_se
         *(const char **)field = text;
         return STEPC_OK;
     }
+    if (flag->kind == STEPC_FLAG_BYTES) {
+        stepc_error cause;
+        stepc_status status = stepc_parse_bytes(text, field, &cause);
+        return status == STEPC_OK ? status
+                                  : stepc_fail(err, status, "%s: %s", flag->name, cause.message);
+    }
     if (flag->kind == STEPC_FLAG_REPEATED)
         return stepc_names_add(field, err, "%s", text);
     double value;

@@ -188,10 +188,12 @@ stepc_status stepc_classifier_compile_evaluation(stepc_classifier *classifier, s
 {
     stepc_graph *g = stepc_graph_create();
     build_evaluation(g, classifier);
-    /* Training scores in float32, as eval does by default. */
-    stepc_step_options options = {
-        .precision = classifier->training ? STEPC_PRECISION_F32
-                                          : stepc_precision_from_flags(classifier->settings)};
+    /* Training scores in float32, as eval does by default, and sees to the budget itself. */
+    stepc_step_options options = {0};
+    if (!classifier->training) {
+        options.precision = stepc_precision_from_flags(classifier->settings);
+        options.memory_budget = classifier->settings->memory_budget;
+    }
     return compile_and_free(classifier, g, options, &classifier->evaluation, err);
 }
 
@@ -219,25 +221,45 @@ static int64_t padded_for_evaluation(const stepc_classifier *classifier, int64_t
     return count > minimum ? count : minimum;
 }
 
+/* Under a budget, the two steps take turns at holding an arena. */
+static void make_way(const stepc_classifier *classifier, stepc_step *idle)
+{
+    if (classifier->settings->memory_budget > 0)
+        stepc_step_release_memory(idle);
+}
+
+/* Under a budget, cuts the batch until scoring takes no more memory than training. */
+static stepc_status reserve_evaluation(stepc_classifier *classifier, int64_t batch,
+                                       stepc_error *err)
+{
+    bool is_limited = classifier->training && classifier->settings->memory_budget > 0;
+    int64_t room = is_limited ? stepc_step_report(classifier->training)->arena_bytes : INT64_MAX;
+    make_way(classifier, classifier->training);
+    for (;; batch /= 2) {
+        classifier->evaluation_batch = padded_for_evaluation(classifier, batch);
+        STEPC_TRY(stepc_step_reserve(classifier->evaluation, classifier->evaluation_batch, err));
+        if (batch == 1 || stepc_step_report(classifier->evaluation)->arena_bytes <= room)
+            return STEPC_OK;
+        stepc_step_release_memory(classifier->evaluation);
+    }
+}
+
 static stepc_status reserve(stepc_classifier *classifier, int64_t training_batch,
                             int64_t evaluation_batch, stepc_error *err)
 {
     if (training_batch > 0)
         STEPC_TRY(stepc_step_reserve(classifier->training, training_batch, err));
     if (evaluation_batch > 0)
-        STEPC_TRY(stepc_step_reserve(classifier->evaluation, evaluation_batch, err));
+        STEPC_TRY(reserve_evaluation(classifier, evaluation_batch, err));
+    int64_t scored = classifier->evaluation_batch;
     int64_t images = classifier->origin.config.is_backbone ? 2 * training_batch : training_batch;
-    return stepc_batch_create(&classifier->batch,
-                              images > evaluation_batch ? images : evaluation_batch,
+    return stepc_batch_create(&classifier->batch, images > scored ? images : scored,
                               classifier->origin.config.preprocessing.size, err);
 }
 
 stepc_status stepc_classifier_reserve(stepc_classifier *classifier, int64_t training_batch,
                                       int64_t evaluation_batch, stepc_error *err)
 {
-    if (evaluation_batch > 0)
-        evaluation_batch = padded_for_evaluation(classifier, evaluation_batch);
-    classifier->evaluation_batch = evaluation_batch;
     stepc_status status = reserve(classifier, training_batch, evaluation_batch, err);
     if (status == STEPC_ERR_MEMORY)
         return stepc_fail(err, status, "%s (see --batch-size and --img-size)", err->message);
@@ -249,6 +271,7 @@ stepc_status stepc_classifier_train(stepc_classifier *classifier, stepc_error *e
     const stepc_batch *batch = &classifier->batch;
     const void *inputs[] = {batch->images, batch->labels};
     size_t input_count = classifier->origin.config.is_backbone ? 1 : STEPC_COUNT(inputs);
+    make_way(classifier, classifier->evaluation);
     return stepc_step_run(classifier->training, batch->count, inputs, input_count, err);
 }
 
@@ -266,6 +289,7 @@ stepc_status stepc_classifier_infer(stepc_classifier *classifier, stepc_outputs 
     const stepc_config *config = &classifier->origin.config;
     const stepc_batch *batch = &classifier->batch;
     const void *inputs[] = {batch->images};
+    make_way(classifier, classifier->training);
     STEPC_TRY(stepc_step_run(classifier->evaluation,
                              padded_for_evaluation(classifier, batch->count), inputs,
                              STEPC_COUNT(inputs), err));

@@ -63,7 +63,7 @@ typedef struct {
     bool overwrite;
 
     const char *device, *precision;
-    int64_t threads;
+    int64_t threads, memory_budget;
 
     const char *embeddings;
 

@@ -113,6 +113,7 @@ stepc_step_options stepc_step_options_from_flags(const stepc_settings *settings,
                                   .precision = stepc_precision_from_flags(settings),
                                   .clip = clipping(settings, head, state, region),
                                   .accumulate = settings->grad_accum_steps,
+                                  .memory_budget = settings->memory_budget,
                                   .ema_decay = settings->model_ema ? settings->model_ema_decay : 0};
     freeze(settings, head, state, region, &options);
     return options;

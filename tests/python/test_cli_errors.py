@@ -93,6 +93,7 @@ NO_COMPILER = {"CC": "no-such-compiler", "STEPC_CACHE": "empty-cache"}
         ({"task": "simclr", "no_aug": True}, 2, "does not take --no-aug"),
         ({"task": "simclr", "num_classes": 3}, 2, "does not take --num-classes"),
         ({"task": "simclr", "val_data": "data"}, 2, "does not take --val-data"),
+        ({"memory_budget": "100K"}, 2, "does not fit a memory budget"),
         ({"environment": NO_COMPILER}, 1, "no-such-compiler"),
     ],
 )
@@ -199,6 +200,7 @@ def test_a_result_that_cannot_be_written_is_a_failure():
         ("train --opt sg", "one of sgd|nesterov|adam|adamw|lars|lamb"),
         ("train --decay-milestones 3,6", "no commas, as in --decay-milestones 30 60"),
         ("train --decay-milestones " + "1 " * 33, "at most 32 numbers"),
+        ("train --memory-budget lots", "--memory-budget: "),
         ("train --model-ema-decay 1", "to below 1"),
         ("train --group fc.*", "--group 'fc.*': give a pattern of names, a colon and settings"),
         ("train --group lr=1", "give a pattern"),

@@ -265,6 +265,19 @@ def test_a_loss_that_no_scale_saves_ends_the_run_and_keeps_the_earlier_one(
     assert cli.contents(out) == before
 
 
+def test_a_memory_budget_shrinks_the_arena_and_changes_no_result(folder, tmp_path):
+    shape = {"model": "resnet8", "img_size": 32, "batch_size": 12, "num_classes": 3} | SGD
+    free = cli.report("bench", steps=1, **shape)["arena_bytes"]
+    assert cli.report("bench", steps=1, memory_budget=free, **shape)["arena_bytes"] < free
+    flags = shape | {"epochs": 2, "lr": 0.01}
+    plain, _ = train(folder, tmp_path / "plain", **flags)
+    limited, _ = train(folder, tmp_path / "limited", memory_budget=free, **flags)
+    assert limited == pytest.approx(plain)
+    assert cli.config(tmp_path / "limited")["flags"]["memory-budget"] == free
+    weights = [(tmp_path / run / "model.safetensors").read_bytes() for run in ("plain", "limited")]
+    assert weights[0] == weights[1]
+
+
 def test_flags_without_effect_are_pointed_out(folder):
     flags = {"decay_epochs": 1, "decay_rate": 0.5, "decay_milestones": (1, 2), "clip_mode": "agc"}
     flags |= {"model_ema_decay": 0.9, "temperature": 1, "group": "4.*:opt=adam,momentum=0.5"}
