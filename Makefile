@@ -7,6 +7,7 @@ FASHION_MNIST ?= /usr/share/datasets/fashion-mnist
 export FASHION_MNIST
 
 VENV = $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/stepc-dev/venv
+JAX_VENV = $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/stepc-dev/jax
 MAKEFLAGS += --no-print-directory
 
 # $(call configure,FOLDER,OPTIONS) and $(call build,FOLDER,OPTIONS)
@@ -17,7 +18,7 @@ ctest = cd "$(1)" && ctest --output-on-failure --parallel $(JOBS)
 # A file's tests share fixtures, so they stay in one process. Few processes, since each holds models.
 PYTEST_JOBS = --numprocesses $(JOBS) --maxprocesses 4 --dist loadfile
 
-.PHONY: all demo test test-package sanitize lint bench clean
+.PHONY: all demo test test-package sanitize lint bench bench-targets bench-tools bench-jax clean
 .NOTPARALLEL:
 
 all:
@@ -58,11 +59,23 @@ lint:
 	"$(VENV)/bin/python" -m mypy
 	shellcheck .ci/run scripts/*.sh
 
-bench:
+bench: bench-tools
+	@"$(VENV)/bin/python" bench/compare.py --build "$(BUILD)" $(ARGS)
+
+bench-targets: bench-tools
+	@$(MAKE) bench-jax || echo "JAX could not be installed, so its rows will be missing." >&2
+	@"$(VENV)/bin/python" bench/targets.py --build "$(BUILD)" $(ARGS)
+
+bench-tools:
 	@scripts/packages.sh install build python bench
 	@scripts/venv.sh "$(VENV)"
 	@$(call build,$(BUILD),-DSTEPC_TESTS=OFF) >&2
-	@"$(VENV)/bin/python" bench/compare.py --build "$(BUILD)" $(ARGS)
+
+bench-jax:
+	@cmp -s bench/requirements-jax.txt "$(JAX_VENV)/requirements.txt" || { \
+		python3 -m venv "$(JAX_VENV)" && \
+		"$(JAX_VENV)/bin/pip" install --disable-pip-version-check -r bench/requirements-jax.txt && \
+		cp bench/requirements-jax.txt "$(JAX_VENV)/requirements.txt"; } >&2
 
 clean:
 	rm -rf "$(BUILD)" .mypy_cache .pytest_cache .ruff_cache

@@ -6,26 +6,15 @@ the machine hits them alike. Compile caches are empty in the first round and kep
 
 import argparse
 import json
-import os
-import platform
 import statistics
 import sys
 import tempfile
 from dataclasses import asdict, dataclass
-from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
-from processes import BENCH, TUNED_ALLOCATOR, add_build_option, package_environment, run, run_json
-
-CONTENDERS = {
-    "stepc": "stepc",
-    "python": "stepc.compile",
-    "tuned": "PyTorch eager, tuned allocator",
-    "stock": "PyTorch eager, stock allocator",
-    "compile": "torch.compile, tuned allocator",
-}
-Json = dict[str, Any]
+from contenders import CONTENDERS, Entry, Job, Json, Runner
+from processes import add_build_option, positive
+from tables import describe_machine, measure_peak, optional, print_machine, print_table
 
 
 @dataclass
@@ -41,30 +30,16 @@ class Row:
     rounds: list[Json]
 
 
-def measure(options: argparse.Namespace, model: str, contender: str, caches: str) -> Json:
-    flags: list[object] = ["--model", model, "--steps", options.steps]
-    flags += ["--batch-size", options.batch_size, "--img-size", options.img_size]
-    flags += ["--threads", options.threads] if options.threads else []
-    if contender == "stepc":
-        command = [options.build / "stepc", "bench", *flags, "--json"]
-        return run_json(command, {"STEPC_CACHE": f"{caches}/stepc"})
-
-    flags += ["--thread-limit", options.thread_limit]
-    flags += {"compile": ["--compile"], "python": ["--stepc"]}.get(contender, [])
-    # Inductor keeps precompiled headers in the temporary folder, wherever its cache is.
-    environment = {"TORCHINDUCTOR_CACHE_DIR": f"{caches}/inductor", "TMPDIR": caches}
-    environment |= {"STEPC_CACHE": f"{caches}/python", **package_environment(options.build)}
-    environment |= TUNED_ALLOCATOR if contender in ("tuned", "compile") else {}
-    return run_json([sys.executable, BENCH / "torch_step.py", *flags], environment)
-
-
-def measure_rounds(options: argparse.Namespace, model: str) -> dict[str, list[Json]]:
+def measure_rounds(
+    options: argparse.Namespace, runner: Runner, model: str
+) -> dict[str, list[Json]]:
+    job = Job(model, options.batch_size, options.img_size, options.steps)
     results: dict[str, list[Json]] = {contender: [] for contender in options.contenders}
     with tempfile.TemporaryDirectory() as caches:
         for index in range(options.rounds):
             for contender in reversed(results) if index % 2 else results:
-                result = measure(options, model, contender, caches)
-                result["images_per_second"] = options.batch_size / result["step_seconds"]
+                entry = Entry(job, contender, options.threads)
+                result = runner.measure(entry, Path(caches, contender))
                 results[contender].append(result)
                 print(
                     f"{model}, round {index + 1} of {options.rounds}, {CONTENDERS[contender]}: "
@@ -72,10 +47,6 @@ def measure_rounds(options: argparse.Namespace, model: str) -> dict[str, list[Js
                     file=sys.stderr,
                 )
     return results
-
-
-def measure_peak(options: argparse.Namespace) -> Json:
-    return run_json([options.build / "fma_peak", *([options.threads] if options.threads else [])])
 
 
 def summarize(model: str, results: dict[str, list[Json]], batch: int, peak: float) -> list[Row]:
@@ -101,30 +72,7 @@ def summarize(model: str, results: dict[str, list[Json]], batch: int, peak: floa
     ]
 
 
-def describe_machine(options: argparse.Namespace, peak: Json) -> Json:
-    lines = Path("/proc/cpuinfo").read_text().splitlines()
-    names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
-    huge_pages = Path("/sys/kernel/mm/transparent_hugepage/enabled")
-    setting = huge_pages.read_text() if huge_pages.exists() else "[absent]"
-    return {
-        "cpu": names[0] if names else platform.machine(),
-        "memory_bytes": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
-        "huge_pages": setting.partition("[")[2].partition("]")[0],
-        "fma_peak": peak,
-        "versions": [
-            run([options.build / "stepc", "--version"]).strip(),
-            f"PyTorch {version('torch')}",
-            f"timm {version('timm')}",
-            " ".join(platform.libc_ver()),
-            run([*os.environ.get("CC", "cc").split(), "--version"]).splitlines()[0],
-        ],
-    }
-
-
 def format_cells(row: Row) -> dict[str, str]:
-    def optional(form: str, value: float | None) -> str:
-        return "" if value is None else form.format(value)
-
     speeds = [result["images_per_second"] for result in row.rounds]
     return {
         "model": row.model,
@@ -140,36 +88,18 @@ def format_cells(row: Row) -> dict[str, str]:
     }
 
 
-def print_table(rows: list[Row]) -> None:
-    """Prints Markdown that also reads well in a terminal."""
-    body = [format_cells(row) for row in rows]
-    widths = {title: max(len(title), *(len(cells[title]) for cells in body)) for title in body[0]}
-    heading = {title: title for title in widths}
-    rule = {title: "-" * width for title, width in widths.items()}
-    for cells in (heading, rule, *body):
-        print("|", " | ".join(cells[title].ljust(widths[title]) for title in widths), "|")
-
-
 def print_report(options: argparse.Namespace, machine: Json, rows: list[Row]) -> None:
-    peak = machine["fma_peak"]
+    print_machine(machine)
     print(
-        f"{machine['cpu']}, {machine['memory_bytes'] / 1e9:.0f} GB, huge pages: "
-        f"{machine['huge_pages']}. FMA peak {peak['flops_per_second'] / 1e9:.0f} GFLOP/s "
-        f"({peak['instruction_set']}, {peak['threads']} threads).\n"
-        f"{', '.join(machine['versions'])}.\n"
         f"Batch {options.batch_size}, {options.img_size} px; "
         f"medians of {options.rounds} x {options.steps} steps.\n"
     )
-    print_table(rows)
-    imports = [row.rounds[0]["import_rss_bytes"] for row in rows if row.contender != "stepc"]
+    print_table([format_cells(row) for row in rows])
+    imports = [
+        row.rounds[0]["import_rss_bytes"] for row in rows if row.contender not in ("stepc", "jax")
+    ]
     if imports:
         print(f"\nPyTorch's memory includes {min(imports) / 1e9:.2f} GB for Python and imports.")
-
-
-def positive(text: str) -> int:
-    if int(text) < 1:
-        raise ValueError(text)
-    return int(text)
 
 
 def parse_options() -> argparse.Namespace:
@@ -178,7 +108,8 @@ def parse_options() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("--models", nargs="+", default=["resnet50", "convnext_tiny"], help="timm's names")
-    add("--contenders", nargs="+", choices=CONTENDERS, default=list(CONTENDERS), help="who runs")
+    usual = [contender for contender in CONTENDERS if contender != "jax"]
+    add("--contenders", nargs="+", choices=CONTENDERS, default=usual, help="who runs")
     add("--batch-size", type=positive, default=16, help="images in a step")
     add("--img-size", type=positive, default=224, help="their height and width")
     add("--rounds", type=positive, default=2, help="processes for each model and contender")
@@ -191,15 +122,15 @@ def parse_options() -> argparse.Namespace:
 
 def main() -> None:
     options = parse_options()
-    peaks = [measure_peak(options)]
-    options.thread_limit = peaks[0]["threads"]  # PyTorch does not see a container's quota.
+    peaks = [measure_peak(options.build, options.threads)]
+    runner = Runner(options.build, thread_limit=peaks[0]["threads"])
     results = {}
     for model in options.models:
-        results[model] = measure_rounds(options, model)
-        peaks.append(measure_peak(options))
+        results[model] = measure_rounds(options, runner, model)
+        peaks.append(measure_peak(options.build, options.threads))
     peak = max(peaks, key=lambda measured: measured["flops_per_second"])
 
-    machine = describe_machine(options, peak)
+    machine = describe_machine(options.build, peak)
     rows = [
         row
         for model, measured in results.items()

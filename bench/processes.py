@@ -5,7 +5,6 @@ import json
 import os
 import shlex
 import subprocess
-import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,6 +16,16 @@ TUNED_ALLOCATOR = {
     "GLIBC_TUNABLES": "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=17179869184"
     ":glibc.malloc.hugetlb=1"
 }
+
+
+class CommandError(SystemExit):
+    """Ends the program with its message, unless it is caught."""
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise ValueError(text)
+    return int(text)
 
 
 def add_build_option(parser: argparse.ArgumentParser) -> None:
@@ -31,7 +40,7 @@ def package_environment(build: Path) -> dict[str, str]:
 
 
 def run(command: Sequence[object], environment: Mapping[str, str] | None = None) -> str:
-    """Returns what a command prints, or ends this program with the command's error."""
+    """Returns what a command prints, or raises the command's error."""
     words = [str(word) for word in command]
     inherited = {name: value for name, value in os.environ.items() if name not in TUNED_ALLOCATOR}
     try:
@@ -39,9 +48,11 @@ def run(command: Sequence[object], environment: Mapping[str, str] | None = None)
             words, env=inherited | dict(environment or {}), capture_output=True, text=True
         )
     except OSError as error:
-        sys.exit(f"cannot run {words[0]}: {error.strerror}")
+        raise CommandError(f"cannot run {words[0]}: {error.strerror}") from None
     if result.returncode != 0:
-        sys.exit(f"{result.stderr}{shlex.join(words)} failed with status {result.returncode}")
+        raise CommandError(
+            f"{result.stderr}{shlex.join(words)} failed with status {result.returncode}"
+        )
     return result.stdout
 
 
