@@ -2,7 +2,7 @@
 
 import os
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +28,7 @@ class Job:
     model: str
     batch_size: int
     img_size: int
-    steps: int
+    steps: int = field(compare=False)
     task: str = "classify"  # Or "simclr" or "eval".
     blocks: int = 0  # Of the stack.
 

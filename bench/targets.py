@@ -31,9 +31,7 @@ def entries_by_job(targets: list[Target]) -> dict[Job, list[Entry]]:
         jobs.setdefault(entry.job, []).append(entry)
     order = list(CONTENDERS)
     return {
-        job: sorted(
-            entries, key=lambda entry: (order.index(entry.contender), entry.variation != [])
-        )
+        job: sorted(entries, key=lambda entry: (order.index(entry.contender), entry.variation))
         for job, entries in jobs.items()
     }
 

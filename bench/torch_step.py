@@ -9,7 +9,7 @@ from typing import Any
 import timm
 import torch
 import torch.nn.functional as F
-from timm.optim import Lars, param_groups_weight_decay
+from timm.optim.lars import Lars
 from torch import Tensor, nn
 
 import stepc
@@ -73,7 +73,9 @@ def build_simclr(options: argparse.Namespace) -> Step:
         nn.Linear(hidden, PROJECTION_WIDTH),
     ).train()
     views = to_channels_last(model, random_images(options, views=2))
-    optimizer = Lars(param_groups_weight_decay(model, LARS_DECAY), lr=RATE, momentum=MOMENTUM)
+    weights = {"params": [p for p in model.parameters() if p.ndim > 1], "weight_decay": LARS_DECAY}
+    biases_and_norms = {"params": [p for p in model.parameters() if p.ndim <= 1]}
+    optimizer = Lars([weights, biases_and_norms], lr=RATE, momentum=MOMENTUM)
     loss = compiled(options, lambda views: nt_xent(model(views)))
     return descend(lambda: loss(views), optimizer)
 

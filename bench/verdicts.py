@@ -45,6 +45,11 @@ def judge(target: Target, measured: Results) -> Cells:
         verdict = f"unknown without {' and '.join(missing)}"
     if any(spans_runs(ratio, measured) for ratio in target.ratios):
         verdict += " (across runs)"
+    # A step that overflows in f16 makes no update, so it takes a little less time.
+    if any(
+        result.get("skipped_steps") for entry in target.entries for result in measured.of(entry)
+    ):
+        verdict += " (some updates skipped)"
     return cells | {"measured": f"{figure:.4g}", "holds": verdict}
 
 
