@@ -74,7 +74,7 @@ def budget_for(job: Job, measured: Results) -> int:
 
 
 def shares_cache(entry: Entry, setting: Setting) -> bool:
-    """Where no target needs its cold compile, Inductor builds its headers once for all jobs."""
+    """Where no target needs its cold compile, Inductor keeps its cache from run to run."""
     return entry.contender == "compile" and entry.job not in map(setting.job, HEAVY_MODELS)
 
 
@@ -89,7 +89,7 @@ def measure_all(
             if entry in failed:
                 continue
             if shares_cache(entry, setting):
-                folder, cache = Path(caches, "shared"), "shared"
+                folder, cache = options.build.resolve() / "inductor-cache", "shared"
             else:
                 folder = Path(caches, str(planned.index(entry)))
                 cache = "full" if folder.exists() and entry.contender != "jax" else "empty"

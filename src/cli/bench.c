@@ -1,4 +1,5 @@
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 
@@ -13,14 +14,16 @@ static int compare_times(const void *a, const void *b)
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
-static stepc_status make_update(stepc_classifier *classifier, stepc_error *err)
+static stepc_status run_step(stepc_classifier *classifier, stepc_error *err)
 {
+    if (classifier->evaluation)
+        return stepc_classifier_infer(classifier, &(stepc_outputs){0}, err);
     for (int64_t i = 0; i < classifier->settings->grad_accum_steps; i++)
         STEPC_TRY(stepc_classifier_train(classifier, err));
     return STEPC_OK;
 }
 
-static int64_t images_in_update(const stepc_classifier *classifier)
+static int64_t images_in_step(const stepc_classifier *classifier)
 {
     return classifier->batch.count * classifier->settings->grad_accum_steps;
 }
@@ -32,13 +35,13 @@ static stepc_status time_steps(stepc_classifier *classifier, double *median, ste
     if (!times)
         return stepc_fail(err, STEPC_ERR_MEMORY, "out of memory for the times of the steps");
     /* The first step also pays for touching the arena's pages. */
-    stepc_status status = make_update(classifier, err);
-    stepc_progress progress = stepc_progress_start("timing", steps * images_in_update(classifier));
+    stepc_status status = run_step(classifier, err);
+    stepc_progress progress = stepc_progress_start("timing", steps * images_in_step(classifier));
     for (int64_t i = 0; status == STEPC_OK && i < steps; i++) {
         double start = stepc_seconds();
-        status = make_update(classifier, err);
+        status = run_step(classifier, err);
         times[i] = stepc_seconds() - start;
-        stepc_progress_advance(&progress, (i + 1) * images_in_update(classifier));
+        stepc_progress_advance(&progress, (i + 1) * images_in_step(classifier));
     }
     stepc_progress_clear(&progress);
     qsort(times, (size_t)steps, sizeof *times, compare_times);
@@ -60,20 +63,24 @@ static int64_t peak_rss_bytes(void)
 static stepc_status print_result(const stepc_classifier *classifier, double seconds,
                                  stepc_error *err)
 {
-    const stepc_report *report = stepc_step_report(classifier->training);
+    const stepc_step *step = classifier->training ? classifier->training : classifier->evaluation;
+    const stepc_report *report = stepc_step_report(step);
+    double loss = stepc_step_loss(step);
     const stepc_config *config = &classifier->origin.config;
     int64_t batch = classifier->batch.count;
-    double speed = (double)images_in_update(classifier) / seconds;
+    double speed = (double)images_in_step(classifier) / seconds;
     double flops = report->flops * (double)classifier->settings->grad_accum_steps;
     int64_t peak = peak_rss_bytes();
     if (classifier->settings->json)
         return stepc_print_json(
-            json_pack("{s:f, s:f, s:f, s:I, s:I, s:I, s:I, s:i, s:s, s:b}", "images_per_second",
-                      speed, "step_seconds", seconds, "compile_seconds", report->compile_seconds,
-                      "peak_rss_bytes", (json_int_t)peak, "flops_per_step", (json_int_t)flops,
-                      "arena_bytes", (json_int_t)report->arena_bytes, "kernels",
+            json_pack("{s:f, s:f, s:f, s:I, s:I, s:I, s:I, s:i, s:s, s:b, s:o, s:I}",
+                      "images_per_second", speed, "step_seconds", seconds, "compile_seconds",
+                      report->compile_seconds, "peak_rss_bytes", (json_int_t)peak, "flops_per_step",
+                      (json_int_t)flops, "arena_bytes", (json_int_t)report->arena_bytes, "kernels",
                       (json_int_t)report->kernels, "threads", report->threads, "instruction_set",
-                      report->instruction_set, "from_cache", report->from_cache),
+                      report->instruction_set, "from_cache", report->from_cache, "loss",
+                      isfinite(loss) ? json_real(loss) : json_null(), "skipped_steps",
+                      (json_int_t)report->skipped_steps),
             err);
     printf("%s at %" PRId64 "x%" PRId64 ", batch %" PRId64 "; %s, %d thread%s\n",
            config->model.name, config->preprocessing.size.width, config->preprocessing.size.height,
@@ -89,6 +96,8 @@ static stepc_status print_result(const stepc_classifier *classifier, double seco
 
 static stepc_status bench(stepc_settings *settings, stepc_error *err)
 {
+    if (settings->eval && settings->grad_accum_steps > 1)
+        return stepc_fail(err, STEPC_ERR_INPUT, "--eval has no gradients for --grad-accum-steps");
     stepc_classifier classifier;
     double seconds = 0;
     stepc_status status = stepc_synthetic_compile(&classifier, settings, err);
@@ -108,6 +117,6 @@ const stepc_command stepc_bench_command = {
     .id = STEPC_BENCH,
     .name = "bench",
     .usage = "--model MODEL",
-    .summary = "Time training steps on random data.",
+    .summary = "Time training steps, or evaluation, on random data.",
     .run = bench,
 };

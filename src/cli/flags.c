@@ -134,6 +134,8 @@ const stepc_flag stepc_flags[] = {
      .help = "stop early after so many updates; the schedule is unchanged"},
     {.name = "--steps", INTEGER(steps, 1, 1e6), .commands = STEPC_BENCH,
      .help = "how many steps are timed, after one to warm up", .initial = "10"},
+    {.name = "--eval", SWITCH(eval), .commands = STEPC_BENCH,
+     .help = "time evaluation instead of training"},
     {.name = "--batch-size", INTEGER(batch_size, 1, MAX_COUNT), .commands = ALL,
      .help = "images in a batch", .usual = "32, or 128 up to 64 pixels; less for little data",
      .usual_in_bench = "16", .usual_in_inference = "32, or 128 up to 64 pixels"},

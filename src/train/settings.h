@@ -68,7 +68,7 @@ typedef struct {
     const char *embeddings;
 
     int64_t topk;
-    bool kernels, profile, dot;
+    bool kernels, profile, dot, eval;
     bool json, help;
 } stepc_settings;
 

@@ -35,13 +35,17 @@ stepc_status stepc_synthetic_compile(stepc_classifier *classifier, stepc_setting
     stepc_names_free(&origin->config.classes);
     STEPC_TRY(stepc_extend_classes(&origin->config.classes, settings->num_classes, err));
     STEPC_TRY(stepc_classifier_build(classifier, true, err));
+    if (settings->eval)
+        return stepc_classifier_compile_evaluation(classifier, err);
     STEPC_TRY(stepc_classifier_compile_training(classifier, err));
     return stepc_optimizers_set_epoch_length(settings, classifier->state, settings->steps + 1, err);
 }
 
 stepc_status stepc_synthetic_fill(stepc_classifier *classifier, stepc_error *err)
 {
-    STEPC_TRY(stepc_classifier_reserve(classifier, classifier->settings->batch_size, 0, err));
+    int64_t batch = classifier->settings->batch_size;
+    bool trains = classifier->training != NULL;
+    STEPC_TRY(stepc_classifier_reserve(classifier, trains ? batch : 0, trains ? 0 : batch, err));
     fill_at_random(classifier);
     return STEPC_OK;
 }
