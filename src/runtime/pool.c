@@ -213,6 +213,11 @@ stepc_pool *stepc_pool_create(int threads)
     return NULL;
 }
 
+int stepc_pool_threads(const stepc_pool *pool)
+{
+    return pool ? pool->threads : 1;
+}
+
 void stepc_pool_free(stepc_pool *pool)
 {
     /* A forked child that never launched has only a copy of the memory, and no workers. */

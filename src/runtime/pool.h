@@ -17,6 +17,9 @@ int stepc_default_threads(void);
 stepc_pool *stepc_pool_create(int threads);
 void stepc_pool_free(stepc_pool *pool);
 
+/* 1 for a NULL pool. It may decide how work is grouped, but never the order of a sum. */
+int stepc_pool_threads(const stepc_pool *pool);
+
 /* Runs tasks 0 to count - 1 and returns when all are done. Threads tend to take neighbouring
  * tasks, which can therefore share cached data. Workers flush subnormals. After a fork, the
  * child's first call starts new workers. A NULL pool runs everything on the caller. A pool serves

@@ -3,6 +3,8 @@
 #include <math.h>
 #include <stddef.h>
 
+#include "runtime/kernels/layout.h"
+
 enum {
     WANTED_TASKS = 64,
     TASK_PRODUCTS = 1 << 21, /* Multiplications that are worth a task. */
@@ -15,25 +17,6 @@ enum {
 
 /* More tasks are not worth a cut that already costs this share of the time. */
 #define MOST_OVERHEAD 0.06
-
-/* Returns the offset of a new region of scratch, which starts on a cache line. */
-static int64_t reserve(int64_t *bytes, int64_t count, int64_t size)
-{
-    int64_t offset = *bytes;
-    *bytes += stepc_round_up(count * size, 64);
-    return offset;
-}
-
-static int64_t reserve_floats(int64_t *bytes, int64_t count)
-{
-    return reserve(bytes, count, sizeof(float));
-}
-
-/* An odd number of cache lines, so that rows spread over all sets of the cache. */
-static int64_t odd_pitch(int64_t floats)
-{
-    return (stepc_divide_up(floats, STEPC_LINE_FLOATS) | 1) * STEPC_LINE_FLOATS;
-}
 
 static int64_t cache_floats(int64_t bytes)
 {
@@ -125,7 +108,7 @@ static void plan_packing(stepc_direct_plan *plan, const stepc_product *product,
     int64_t task_floats = stepc_panels_floats(rows, stepc_cut_largest(&plan->tiles.columns));
     plan->tasks_pack = plan->tiles.depth.count == 1 && task_floats <= cache_floats(caches->level2);
     if (plan->tasks_pack) {
-        plan->panels_at = reserve_floats(&plan->needs.thread_bytes, task_floats);
+        plan->panels_at = stepc_reserve_floats(&plan->needs.thread_bytes, task_floats);
         return;
     }
     /* Blocks are long in the direction in which B is contiguous. */
@@ -139,7 +122,7 @@ static void plan_packing(stepc_direct_plan *plan, const stepc_product *product,
         plan->packed_instances[i] = product->instance_strides[i].b ? product->instances[i] : 1;
     plan->packed_floats = stepc_panels_floats(rows, b->columns);
     int64_t floats = plan->packed_instances[0] * plan->packed_instances[1] * plan->packed_floats;
-    reserve_floats(&plan->needs.shared_bytes, floats);
+    stepc_reserve_floats(&plan->needs.shared_bytes, floats);
     plan->shares_rows = floats <= cache_floats(caches->level2) / 2;
 }
 
@@ -152,11 +135,11 @@ stepc_direct_plan stepc_plan_direct(const stepc_product *product, const stepc_ca
 
     int64_t *bytes = &plan.needs.thread_bytes;
     plan.zero_floats = stepc_round_up(stepc_cut_largest(&plan.run_pieces), STEPC_LANES);
-    plan.zeros_at = reserve_floats(bytes, plan.zero_floats);
+    plan.zeros_at = stepc_reserve_floats(bytes, plan.zero_floats);
     int64_t strip_floats = STEPC_STRIP_ROWS * plan.block_runs * plan.zero_floats;
     if (stepc_patches_need_staging(&product->a))
         plan.staging_floats = strip_floats;
-    plan.staging_at = reserve_floats(bytes, 2 * plan.staging_floats);
+    plan.staging_at = stepc_reserve_floats(bytes, 2 * plan.staging_floats);
     if (product->a.storage != STEPC_STORED_F32) {
         bool is_spaced = product->spacing[0] * product->spacing[1] > 1;
         int64_t rows = stepc_cut_largest(&plan.tiles.depth);
@@ -164,12 +147,12 @@ stepc_direct_plan stepc_plan_direct(const stepc_product *product, const stepc_ca
             is_spaced ? 0
                       : stepc_band_floats(&product->a, rows, product->a.depth, band_limit(caches));
         plan.widens_bands = band > 0;
-        plan.widened_at = reserve_floats(bytes, plan.widens_bands ? band : strip_floats);
+        plan.widened_at = stepc_reserve_floats(bytes, plan.widens_bands ? band : strip_floats);
     }
     if (product->discards_output) {
         plan.tile_pitch = stepc_round_up(stepc_cut_largest(&plan.tiles.columns), STEPC_LINE_FLOATS);
         plan.tile_at =
-            reserve_floats(bytes, stepc_cut_largest(&plan.tiles.depth) * plan.tile_pitch);
+            stepc_reserve_floats(bytes, stepc_cut_largest(&plan.tiles.depth) * plan.tile_pitch);
     }
     plan.needs.parts = stepc_product_parts(product, plan.tiles.depth.count);
     plan.needs.tasks = stepc_product_instances(product) * stepc_grid_blocks(&plan.tiles);
@@ -257,31 +240,31 @@ stepc_transposed_plan stepc_plan_transposed(const stepc_product *product,
     plan.lookahead_lines = cache_floats(caches->level2) / 2 / STEPC_LINE_FLOATS;
     plan.tile_pitch = stepc_round_up(columns, STEPC_LINE_FLOATS);
     plan.tile_floats = tile_rows(&plan, product) * plan.tile_pitch;
-    plan.ring_pitch = odd_pitch(plan.chunk_pixels);
+    plan.ring_pitch = stepc_odd_pitch(plan.chunk_pixels);
     int64_t run = a->merges_taps ? stepc_patches_run_length(a) : depth;
     plan.zero_floats = stepc_round_up(stepc_greater(run, STEPC_STRIP_ROWS), STEPC_LANES);
 
     int64_t *bytes = &plan.needs.thread_bytes;
-    plan.zeros_at = reserve_floats(bytes, plan.zero_floats);
+    plan.zeros_at = stepc_reserve_floats(bytes, plan.zero_floats);
     plan.staging_at =
-        reserve_floats(bytes, a->merges_taps ? plan.chunk_pixels * plan.zero_floats : 0);
+        stepc_reserve_floats(bytes, a->merges_taps ? plan.chunk_pixels * plan.zero_floats : 0);
     int64_t band = stepc_band_floats(a, stepc_lesser(plan.chunk_pixels, stepc_patches_pixels(a)),
                                      depth, band_limit(caches));
     plan.widens_bands = band > 0;
     if (plan.reads_in_place && a->storage != STEPC_STORED_F32)
-        plan.widened_pitch = odd_pitch(plan.zero_floats);
-    plan.widened_at =
-        reserve_floats(bytes, plan.widens_bands ? band : plan.chunk_pixels * plan.widened_pitch);
-    plan.tile_at = reserve_floats(bytes, plan.tile_floats);
-    plan.panels_at = reserve_floats(bytes, stepc_panels_floats(plan.chunk_pixels, columns));
-    plan.ring_at = reserve_floats(bytes, STEPC_RING_ROWS * plan.ring_pitch);
-    plan.pixels_at = reserve(bytes, plan.chunk_pixels, sizeof(stepc_pixel));
-    plan.lookahead_at = reserve(bytes, plan.lookahead_lines, sizeof(uint64_t));
+        plan.widened_pitch = stepc_odd_pitch(plan.zero_floats);
+    plan.widened_at = stepc_reserve_floats(
+        bytes, plan.widens_bands ? band : plan.chunk_pixels * plan.widened_pitch);
+    plan.tile_at = stepc_reserve_floats(bytes, plan.tile_floats);
+    plan.panels_at = stepc_reserve_floats(bytes, stepc_panels_floats(plan.chunk_pixels, columns));
+    plan.ring_at = stepc_reserve_floats(bytes, STEPC_RING_ROWS * plan.ring_pitch);
+    plan.pixels_at = stepc_reserve(bytes, plan.chunk_pixels, sizeof(stepc_pixel));
+    plan.lookahead_at = stepc_reserve(bytes, plan.lookahead_lines, sizeof(uint64_t));
 
     plan.needs.tasks =
         stepc_product_instances(product) * stepc_grid_blocks(&plan.tiles) * plan.spans.count;
     if (plan.spans.count > 1)
-        reserve_floats(&plan.needs.shared_bytes, plan.needs.tasks * plan.tile_floats);
+        stepc_reserve_floats(&plan.needs.shared_bytes, plan.needs.tasks * plan.tile_floats);
     plan.needs.parts = stepc_product_parts(product, plan.tiles.depth.count);
     return plan;
 }

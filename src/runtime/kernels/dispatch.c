@@ -4,6 +4,7 @@
 #include "runtime/kernels/kernels.h"
 #include "runtime/kernels/pooling.h"
 #include "runtime/kernels/product.h"
+#include "runtime/kernels/winograd.h"
 
 typedef struct {
     stepc_kernel_needs (*needs)(const stepc_problem *problem, const stepc_caches *caches);
@@ -11,7 +12,7 @@ typedef struct {
                 const stepc_kernel_call *call);
 } family;
 
-static family family_of(const stepc_problem *problem)
+static family family_of(const stepc_problem *problem, const stepc_caches *caches)
 {
     if (problem->kind >= STEPC_KERNEL_GATHER)
         return (family){stepc_indexing_needs, stepc_indexing_run};
@@ -19,18 +20,20 @@ static family family_of(const stepc_problem *problem)
         return (family){stepc_pooling_needs, stepc_pooling_run};
     if (stepc_is_depthwise(problem))
         return (family){stepc_depthwise_needs, stepc_depthwise_run};
+    if (stepc_winograd_wins(problem, caches))
+        return (family){stepc_winograd_needs, stepc_winograd_run};
     return (family){stepc_product_needs, stepc_product_run};
 }
 
 static stepc_kernel_needs needs(const stepc_problem *problem, const stepc_caches *caches)
 {
-    return family_of(problem).needs(problem, caches);
+    return family_of(problem, caches).needs(problem, caches);
 }
 
 static void run(const stepc_problem *problem, const stepc_caches *caches,
                 const stepc_kernel_call *call)
 {
-    family_of(problem).run(problem, caches, call);
+    family_of(problem, caches).run(problem, caches, call);
 }
 
 const stepc_kernel_set STEPC_PER_SET(stepc_kernels) = {

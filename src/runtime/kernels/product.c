@@ -162,7 +162,7 @@ static stepc_product describe_input_gradient(const stepc_window_problem *conv)
     };
 }
 
-static stepc_product describe(const stepc_problem *problem)
+stepc_product stepc_describe_product(const stepc_problem *problem)
 {
     stepc_product product;
     switch (problem->kind) {
@@ -194,7 +194,7 @@ static bool is_empty(const stepc_product *product)
 
 stepc_kernel_needs stepc_product_needs(const stepc_problem *problem, const stepc_caches *caches)
 {
-    stepc_product product = describe(problem);
+    stepc_product product = stepc_describe_product(problem);
     if (is_empty(&product))
         return (stepc_kernel_needs){0};
     return product.is_transposed ? stepc_transposed_needs(&product, caches)
@@ -204,7 +204,7 @@ stepc_kernel_needs stepc_product_needs(const stepc_problem *problem, const stepc
 void stepc_product_run(const stepc_problem *problem, const stepc_caches *caches,
                        const stepc_kernel_call *call)
 {
-    stepc_product product = describe(problem);
+    stepc_product product = stepc_describe_product(problem);
     if (is_empty(&product))
         return;
     if (product.is_transposed)

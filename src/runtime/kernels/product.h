@@ -11,6 +11,7 @@
 #include "runtime/kernels/panels.h"
 #include "runtime/kernels/patches.h"
 
+#define stepc_describe_product STEPC_PER_SET(stepc_describe_product)
 #define stepc_product_needs STEPC_PER_SET(stepc_product_needs)
 #define stepc_product_run STEPC_PER_SET(stepc_product_run)
 #define stepc_direct_needs STEPC_PER_SET(stepc_direct_needs)
@@ -36,6 +37,7 @@ typedef struct {
     bool has_epilogue, discards_output;
 } stepc_product;
 
+stepc_product stepc_describe_product(const stepc_problem *problem);
 stepc_kernel_needs stepc_product_needs(const stepc_problem *problem, const stepc_caches *caches);
 void stepc_product_run(const stepc_problem *problem, const stepc_caches *caches,
                        const stepc_kernel_call *call);
