@@ -82,6 +82,7 @@ static int64_t evaluate(stepc_executor *self, stepc_dim dim)
 static void bind_kernel(stepc_executor *self, const stepc_open_problem *open, bound_launch *bound)
 {
     bound->problem = open->fixed;
+    bound->problem.threads = self->setup.threads;
     for (int i = 0; i < open->open_count; i++) {
         int64_t size = evaluate(self, open->open[i].size);
         memcpy((char *)&bound->problem + open->open[i].offset, &size, sizeof size);

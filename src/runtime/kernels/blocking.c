@@ -7,6 +7,7 @@
 
 enum {
     WANTED_TASKS = 64,
+    TASKS_FOR_A_THREAD = 8,  /* Enough to even out cores of unequal speed. */
     TASK_PRODUCTS = 1 << 21, /* Multiplications that are worth a task. */
     /* Epilogues want tiles to start on a multiple of 16 columns. */
     COLUMN_UNIT = STEPC_PANEL_COLUMNS > 16 ? STEPC_PANEL_COLUMNS : 16,
@@ -195,6 +196,14 @@ static bool halve_cheapest(stepc_cut *const *cuts, const double *costs, int coun
     return cheapest != NULL;
 }
 
+static void halve_until(const stepc_transposed_plan *plan, int64_t tasks, stepc_cut *const *cuts,
+                        const double *costs, int count)
+{
+    bool can_halve = true;
+    while (can_halve && stepc_grid_blocks(&plan->tiles) * plan->spans.count < tasks)
+        can_halve = halve_cheapest(cuts, costs, count, MOST_OVERHEAD);
+}
+
 /* Tiles fit a quarter of level 2. Cutting rows repeats the packing of B, cutting columns repeats
  * the reading of A, and cutting the pixels adds partial tiles. */
 static void cut_transposed(stepc_transposed_plan *plan, const stepc_product *product,
@@ -217,10 +226,25 @@ static void cut_transposed(stepc_transposed_plan *plan, const stepc_product *pro
     bool can_halve = true;
     while (can_halve && tile_rows(plan, product) * stepc_cut_largest(&plan->tiles.columns) > limit)
         can_halve = halve_cheapest(cuts, costs, 2, INFINITY);
+    /* A chunk of both operands fits a quarter of level 2, and so does the one being fetched. */
+    const stepc_grid largest = plan->tiles;
+    int64_t pixels =
+        limit / (stepc_cut_largest(&largest.depth) + stepc_cut_largest(&largest.columns));
+    plan->chunk_pixels = stepc_lesser(stepc_round_up(pixels + 1, 16), STEPC_CHUNK_PIXELS);
     int64_t wanted = wanted_tasks(product);
-    can_halve = true;
-    while (can_halve && stepc_grid_blocks(&plan->tiles) * plan->spans.count < wanted)
-        can_halve = halve_cheapest(cuts, costs, 3, MOST_OVERHEAD);
+    halve_until(plan, wanted, cuts, costs, 3);
+    if (product->threads == 0)
+        return;
+
+    /* Only chunks, spans and an epilogue's rows bear on the bits, so few threads can have large
+     * tiles. */
+    int64_t enough =
+        stepc_divide_up(TASKS_FOR_A_THREAD * product->threads, stepc_product_instances(product));
+    plan->tiles.columns = largest.columns;
+    if (!product->has_epilogue)
+        plan->tiles.depth = largest.depth;
+    halve_until(plan, stepc_lesser(wanted, enough), cuts + product->has_epilogue,
+                costs + product->has_epilogue, 2 - product->has_epilogue);
 }
 
 stepc_transposed_plan stepc_plan_transposed(const stepc_product *product,
@@ -234,9 +258,6 @@ stepc_transposed_plan stepc_plan_transposed(const stepc_product *product,
     plan.slices =
         stepc_cut_by_size(depth, 4, product->has_epilogue ? INT32_MAX : STEPC_LINE_FLOATS);
 
-    /* A chunk of both operands fits a quarter of level 2, and so does the one being fetched. */
-    int64_t pixels = cache_floats(caches->level2) / 4 / (depth + columns);
-    plan.chunk_pixels = stepc_lesser(stepc_round_up(pixels + 1, 16), STEPC_CHUNK_PIXELS);
     plan.lookahead_lines = cache_floats(caches->level2) / 2 / STEPC_LINE_FLOATS;
     plan.tile_pitch = stepc_round_up(columns, STEPC_LINE_FLOATS);
     plan.tile_floats = tile_rows(&plan, product) * plan.tile_pitch;

@@ -1,5 +1,6 @@
-/* How products are cut into tasks and blocks, and how their scratch memory is laid out. All of it
- * follows from shapes and cache sizes, never from the number of threads. */
+/* How products are cut into tasks and blocks, and how their scratch memory is laid out. All that
+ * bears on the order of a sum follows from shapes and cache sizes, never from the number of
+ * threads. */
 #ifndef STEPC_RUNTIME_KERNELS_BLOCKING_H
 #define STEPC_RUNTIME_KERNELS_BLOCKING_H
 

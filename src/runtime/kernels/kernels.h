@@ -94,6 +94,8 @@ typedef struct {
     bool has_epilogue;
     /* Only the epilogue wants the result: the call has no output, and tiles live in scratch. */
     bool discards_output;
+    /* The most that will work on it, or 0 for any number. It may save tasks, and changes no bit. */
+    int threads;
 } stepc_problem;
 
 /* Bytes that one core can count on. They decide block sizes. */

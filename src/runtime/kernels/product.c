@@ -182,6 +182,7 @@ stepc_product stepc_describe_product(const stepc_problem *problem)
     product.a.storage = problem->storage[0];
     product.b.storage = problem->storage[1];
     product.has_epilogue = problem->has_epilogue;
+    product.threads = problem->threads;
     product.discards_output = problem->discards_output;
     return product;
 }

@@ -35,6 +35,7 @@ typedef struct {
     int64_t instances[2];
     stepc_offsets instance_strides[2];
     bool has_epilogue, discards_output;
+    int64_t threads;
 } stepc_product;
 
 stepc_product stepc_describe_product(const stepc_problem *problem);

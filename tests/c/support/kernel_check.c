@@ -188,7 +188,9 @@ static void finish_witness(witness *w, const trial *t)
 /* Returns the output, or what the epilogue saw of it. */
 static float *run_once(const trial *t, stepc_pool *pool, int threads, bool at_end)
 {
-    stepc_kernel_needs needs = t->set->needs(&t->problem, &t->caches);
+    stepc_problem problem = t->problem;
+    problem.threads = threads <= 2 ? threads : 0;
+    stepc_kernel_needs needs = t->set->needs(&problem, &t->caches);
     int64_t thread_stride = (needs.thread_bytes + 63) / 64 * 64;
     size_t output_bytes = t->sizes.output * sizeof(float);
     fenced shared = fence((needs.shared_bytes + 63) / 64 * 64, true);
@@ -215,7 +217,7 @@ static float *run_once(const trial *t, stepc_pool *pool, int threads, bool at_en
         .thread_scratch = (char *)own.data,
         .thread_stride = thread_stride,
     };
-    t->set->run(&t->problem, &t->caches, &call);
+    t->set->run(&problem, &t->caches, &call);
 
     finish_witness(&w, t);
     if (!t->problem.has_epilogue)
