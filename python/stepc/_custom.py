@@ -100,9 +100,10 @@ class CustomOp:
 
         results = returned if isinstance(returned, list | tuple) else [returned]
         if len(results) != len(targets):
+            wanted = "1 result" if len(targets) == 1 else f"{len(targets)} results"
             raise ShapeError(
-                f"the {callback} of {self} must return {len(targets)} results, one for each "
-                f"{each}, not {len(results)}"
+                f"the {callback} of {self} must return {wanted}, one for each {each}, "
+                f"not {len(results)}"
             )
         for index, (result, target) in enumerate(zip(results, targets, strict=True)):
             if target is None:

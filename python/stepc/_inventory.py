@@ -102,6 +102,13 @@ class Inventory:
     def name_of(self, tensor: Tensor) -> str:
         return self._names[id(tensor)]
 
+    def parameter_sizes(self) -> dict[str, int]:
+        return {
+            name: x.numel()
+            for name, x in self.tensors.items()
+            if isinstance(x, nn.Parameter) and not nn.parameter.is_lazy(x)
+        }
+
     def _add_module(self, prefix: str, module: nn.Module, attributes: dict[str, Tensor]) -> None:
         self.settings[f"{prefix}__class__"] = as_setting(type(module))
         for key, value in attributes_of(module):

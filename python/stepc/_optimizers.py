@@ -20,6 +20,10 @@ _IGNORED = ("foreach", "fused", "capturable")
 _OPTIONAL = ("max_grad_norm", "max_lr_snapshot")
 
 
+class _ListedTwiceError(InputError, UnsupportedError):
+    """A mistake in the arguments, which callers may also catch as unsupported."""
+
+
 @dataclass(eq=False)
 class Lease:
     """The tensors for a step. New state reaches the optimizer only with an update."""
@@ -188,7 +192,7 @@ class Optimizers:
             names = [x for x in map(inventory.name_of, reader.options["params"]) if x in trained]
             for name in names:
                 if name in seen:
-                    raise UnsupportedError(
+                    raise _ListedTwiceError(
                         f"'{name}' is listed twice among the optimizers' parameters; list it once"
                     )
                 seen.add(name)

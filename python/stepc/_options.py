@@ -2,16 +2,17 @@
 
 import ctypes
 import numbers
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
+
+from torch import nn
 
 from . import _native as native
 from .errors import InputError, UnsupportedError
 
 _PRECISIONS = ("f32", "bf16", "f16")  # By stepc_precision.
 _CLIP_MODES = ("norm", "value", "agc")  # By stepc_clip_mode.
-_HEAD_PARAMETERS = 2  # timm takes a model's last two for its head.
 
 
 def _is_count(value: Any) -> bool:
@@ -28,6 +29,16 @@ def budget_in_bytes(given: Any) -> int:
     except InputError as error:
         raise InputError(f"memory_budget={given!r}: {error}") from None
     return size.value
+
+
+def head_of(model: nn.Module) -> list[nn.Parameter]:
+    """The parameters of timm's classifier, or else of the last module that owns any."""
+    named = getattr(model, "get_classifier", lambda: None)()
+    heads = named if isinstance(named, tuple | list) else [named]  # Distilled models have two.
+    if modules := [x for x in heads if isinstance(x, nn.Module)]:
+        return [parameter for module in modules for parameter in module.parameters()]
+    owned = (list(module.parameters(recurse=False)) for module in reversed([*model.modules()]))
+    return next(filter(None, owned), [])
 
 
 @dataclass(frozen=True)
@@ -62,6 +73,10 @@ class Options:
     def scales_loss(self) -> bool:
         return self.precision == "f16"
 
+    @property
+    def clips_adaptively(self) -> bool:
+        return self.clip_grad is not None and self.clip_mode == "agc"
+
     def for_any_program(self) -> native.StepOptions:
         return native.StepOptions(
             device=self.device.encode(),
@@ -69,11 +84,9 @@ class Options:
             precision=_PRECISIONS.index(self.precision),
         )
 
-    def clipping(self, parameters: Sequence[str], trained: Collection[str]) -> native.Clipping:
-        """`parameters` are all of the model's, in order."""
-        head = parameters[-_HEAD_PARAMETERS:] if self.clip_grad and self.clip_mode == "agc" else ()
+    def clipping(self, unclipped: Sequence[str]) -> native.Clipping:
         return native.Clipping(
             self.clip_grad or 0,
             _CLIP_MODES.index(self.clip_mode),
-            native.patterns([name for name in head if name in trained]),
+            native.patterns(unclipped),
         )

@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
 from . import _native as native
@@ -23,11 +23,11 @@ _HUGE_PAGE = 2 << 20
 _MADV_COLLAPSE = 25
 
 
-def attach(state: native.Handle, name: str, tensor: Tensor) -> None:
+def attach(state: native.Handle, name: str, tensor: Tensor, role: str = "buffer") -> None:
     """Lends the tensor's memory to a variable of the state."""
     described = native.Tensor(
         name=name.encode(),
-        role=native.ROLES["buffer"],
+        role=native.ROLES[role],
         dtype=DTYPES.index(tensor.dtype),
         rank=tensor.ndim,
         sizes=tuple(tensor.shape),
@@ -119,8 +119,9 @@ class Program:
         for name, tensor in moved.items():
             self._bound.pop(name, None)
             dtype = stored_dtype(tensor.dtype)
+            role = "parameter" if isinstance(tensor, nn.Parameter) else "buffer"
             if dtype == tensor.dtype and _is_dense(tensor):
-                attach(self._state, name, tensor)
+                attach(self._state, name, tensor, role)
                 self._bound[name] = memory_of(tensor)
                 if name in self._tables:
                     _move_to_huge_pages(tensor)
@@ -128,7 +129,7 @@ class Program:
             with torch.inference_mode(False):
                 copy = torch.empty(tensor.shape, dtype=dtype, device="cpu")
             self._copies.append((copy, tensor))
-            attach(self._state, name, copy)
+            attach(self._state, name, copy, role)
 
     def run(self, batch: Batch) -> None:
         for copy, original in self._copies:
@@ -146,14 +147,22 @@ class Program:
             native.step_profile(self._step, is_on)
             self._is_profiled = is_on
 
-    def describe(self) -> dict[str, Any]:
-        """At the batch size of the last run."""
+    def describe(self, parameters: Mapping[str, int]) -> dict[str, Any]:
+        """At the batch size of the last run. `parameters` gives the size of each of the model's,
+        since the graph holds those that need no gradient as buffers, or not at all."""
         text = ctypes.c_char_p()
         native.step_describe(self._step, 0, text)
         try:
             description: dict[str, Any] = json.loads(text.value or b"")
         finally:
             native.free_string(text)
+        frozen = description["frozen"]
+        listed = {name for x in (*description["optimizers"], frozen) for name in x["names"]}
+        others = {name: size for name, size in parameters.items() if name not in listed}
+        frozen["names"] += others
+        frozen["parameters"] += sum(others.values())
+        description["frozen_parameters"] = frozen["parameters"]
+        description["parameters"] = description["trained_parameters"] + frozen["parameters"]
         return description
 
     def read(self, output: str, like: Value) -> Tensor:

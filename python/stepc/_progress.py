@@ -136,6 +136,9 @@ class Progress:
             raise InputError(
                 f"this is no result of step.state_dict(), which has the keys {[*self.state_dict()]}"
             )
+        known = [*self.state_dict()]
+        if unknown := [key for key in given if key not in known]:
+            raise InputError(f"this state has the unknown keys {unknown}; a step's are {known}")
         scale = given.get("loss_scale")
         if scale is not None and not (isinstance(scale, int | float) and 0 < scale < float("inf")):
             raise InputError(f"loss_scale must be a finite number above 0, not {scale!r}")

@@ -1,5 +1,6 @@
 """Finds or builds the program for a call, and keeps it bound to the current tensors."""
 
+import warnings
 from dataclasses import dataclass, field
 
 from torch import Tensor
@@ -8,12 +9,14 @@ from . import _native as native
 from ._algorithms import as_native
 from ._inventory import Inventory
 from ._optimizers import Lease
-from ._options import Options
+from ._options import Options, head_of
 from ._program import Program
 from ._progress import Progress
+from ._refusal import stack_level
 from ._sizes import Batched
 from ._snapshot import Snapshot, are_identical
 from ._variants import Variant
+from .errors import CompileWarning
 
 
 @dataclass
@@ -29,6 +32,8 @@ class Runner:
         self._purpose, self._options, self._progress, self._log = purpose, options, progress, log
         self.latest: Program | None = None
         self.written: list[Tensor] = []  # The model's tensors that the latest program changes.
+        self.parameter_sizes: dict[str, int] = {}  # Of the model that it runs on.
+        self._has_warned_of_clipping = False
         self._sources: tuple[object, ...] = ()
         self._constants = Snapshot(())
 
@@ -58,6 +63,7 @@ class Runner:
         if self.latest and self.latest is not program:
             self.latest.release_memory()
         self.latest, self.written = program, [tensors[name] for name in written]
+        self.parameter_sizes = inventory.parameter_sizes()
         self._constants = Snapshot(imported.constants.values())
         self._sources = sources
         return program
@@ -76,14 +82,27 @@ class Runner:
             options.optimizer = native.gradient_outputs()
             return options
         options.optimizer = options.borrowed = as_native(lease.groups)
-        parameters = [inventory.name_of(x) for x in inventory.roots[""].parameters()]
-        options.clip = self._options.clipping(parameters, variant.trained)
+        options.clip = self._options.clipping(self._unclipped(variant, inventory))
         options.sparse = native.patterns(lease.tables)
         options.accumulate = self._options.accumulate
         if self._options.accumulate > 1:
             samples = graph.lift(Batched(captured.imported.samples_per_symbol))
             options.samples = graph.address_of(samples)
         return options
+
+    def _unclipped(self, variant: Variant, inventory: Inventory) -> list[str]:
+        if not self._options.clips_adaptively:
+            return []
+        head = set(map(inventory.name_of, head_of(inventory.roots[""])))
+        if head >= variant.trained.keys() and not self._has_warned_of_clipping:
+            warnings.warn(
+                "clip_mode='agc' has no effect: it leaves out the head, and nothing else is "
+                "trained",
+                CompileWarning,
+                stacklevel=stack_level(),
+            )
+            self._has_warned_of_clipping = True
+        return [name for name in variant.trained if name in head]
 
     def _record(self, variant: Variant, program: Program) -> None:
         has_like = any(purpose == self._purpose for purpose, _ in variant.programs)

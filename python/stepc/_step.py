@@ -1,6 +1,7 @@
 """stepc.compile, and the step that it returns."""
 
 import threading
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
@@ -23,7 +24,7 @@ from ._runner import CompileLog, Runner
 from ._tasks import Tasks
 from ._variants import Variant, Variants
 from ._verify import Verification, compare_with_eager
-from .errors import InputError, UnsupportedError
+from .errors import CompileWarning, InputError, UnsupportedError
 
 _NO_LEASE = Lease()
 
@@ -179,9 +180,10 @@ class Step:
     def report(self) -> dict[str, Any]:
         """Counts, times and the reason for each compilation, and what the latest program is."""
         with self._lock:
-            latest = next((x.latest for x in self._runners.values() if x.latest), None)
+            runner = next((x for x in self._runners.values() if x.latest), self._runners["step"])
+            latest = runner.latest
             native_report = latest.report if latest else native.Report(instruction_set=b"")
-            return (latest.describe() if latest else {}) | {
+            return (latest.describe(runner.parameter_sizes) if latest else {}) | {
                 "compiles": len(self._log.reasons),
                 "compile_reasons": list(self._log.reasons),
                 "capture_seconds": sum(v.capture_seconds for v in self._variants.values()),
@@ -281,6 +283,9 @@ def compile(
     options = Options(str(device), threads, precision, clip_grad, clip_mode, accumulate, budget)
     if seed is not None and not isinstance(seed, int):
         raise InputError(f"seed must be an integer or None, not {seed!r}")
+    if clip_grad is None and clip_mode != "norm":
+        message = f"clip_mode={clip_mode!r} has no effect without clip_grad"
+        warnings.warn(message, CompileWarning, stacklevel=2)
     return Step(
         Objective(model, loss, forward),
         Optimizers(optimizer),

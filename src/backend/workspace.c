@@ -32,10 +32,11 @@ stepc_status stepc_workspace_reserve(stepc_workspace *workspace, int64_t bytes, 
     if (budget.bytes > 0 && bytes > budget.bytes - budget.other_bytes)
         return stepc_fail(err, STEPC_ERR_INPUT,
                           "a batch of %" PRId64 " does not fit a memory budget of %" PRId64
-                          " bytes; the smallest that it fits is %" PRId64 "M, of which %" PRId64
-                          "M is weights and optimizer state",
-                          batch, budget.bytes, mebibytes(budget.other_bytes + bytes),
-                          mebibytes(budget.other_bytes));
+                          " bytes; the smallest that it fits is %" PRId64 "M: %" PRId64
+                          " bytes for the batch's arena, and %" PRId64
+                          " for the weights, the other state and any accumulated update",
+                          batch, budget.bytes, mebibytes(budget.other_bytes + bytes), bytes,
+                          budget.other_bytes);
     if (workspace->data && bytes <= workspace->bytes)
         return STEPC_OK;
 

@@ -2,6 +2,7 @@
 #include "stepc/explain.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -120,6 +121,20 @@ static void add_memory(stepc_text *out, const json_t *memory)
                      number(memory, "arena_16_bit_bytes"));
 }
 
+static void add_budget(stepc_text *out, const json_t *step)
+{
+    const json_t *budget = json_object_get(step, "memory_budget");
+    if (!json_is_object(budget))
+        return;
+    add_bytes(out, "", "memory budget", number(budget, "bytes"));
+    stepc_text_add(out, "  %s, with %s of %s kernels recomputing\n",
+                   json_is_true(json_object_get(budget, "met")) ? "met" : "NOT met",
+                   count(step, "recomputed_kernels").text, count(step, "kernels").text);
+    double smallest = number(budget, "smallest_bytes");
+    add_bytes(out, "  ", "smallest possible", smallest);
+    stepc_text_add(out, "  --memory-budget %.0fM\n", ceil(smallest / (1 << 20)));
+}
+
 /* ---- Kernels ---- */
 
 static void add_kind_line(stepc_text *out, const char *label, const json_t *kind,
@@ -222,6 +237,7 @@ static stepc_status print_text(const stepc_classifier *classifier, const json_t 
     add_heading(&out, &classifier->origin.config, step);
     add_parameters(&out, step);
     add_memory(&out, json_object_get(step, "memory"));
+    add_budget(&out, step);
     add_kernels(&out, step, classifier->settings);
     stepc_status status = out.failed ? out_of_memory(err) : STEPC_OK;
     if (status == STEPC_OK)

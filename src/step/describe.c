@@ -98,11 +98,13 @@ static bool starts_with(const char *name, const char *prefix)
     return strncmp(name, prefix, strlen(prefix)) == 0;
 }
 
-static const char *state_kind(const stepc_tensor *tensor)
+/* An attached tensor has its owner's role, which tells only of parameters that the graph holds as
+ * buffers. */
+static const char *state_kind(const stepc_node *variable, const stepc_tensor *tensor)
 {
-    if (tensor->role == STEPC_ROLE_PARAMETER)
+    if (stepc_is_parameter(variable) || tensor->role == STEPC_ROLE_PARAMETER)
         return "weights";
-    if (tensor->role & (STEPC_ROLE_BUFFER | STEPC_ROLE_CONSTANT))
+    if (variable->attr.integer & (STEPC_ROLE_BUFFER | STEPC_ROLE_CONSTANT))
         return "buffers";
     if (starts_with(tensor->name, STEPC_AVERAGE_PREFIX))
         return "ema";
@@ -118,7 +120,7 @@ static json_t *state_memory(writer *w)
         for (size_t i = 0; i < stages[s].variables.count; i++) {
             const stepc_tensor *tensor = stages[s].tensors[i];
             if (s == 0 || !stepc_find_node(stages->graph, &stepc_op_variable, tensor->name))
-                add_count(w, json, state_kind(tensor),
+                add_count(w, json, state_kind(stages[s].variables.nodes[i], tensor),
                           (double)tensor->count * (double)stepc_dtype_size(tensor->dtype));
         }
     }
@@ -142,12 +144,41 @@ static void add_memory(writer *w, json_t *json, const stepc_arena_use *use)
                   (json_int_t)use->narrow_bytes));
 }
 
+/* Devices plan for their workspace's budget, and recompute all that helps if they cannot meet it.
+ * So this asks with one that nothing meets. */
+static int64_t smallest_arena(writer *w, int64_t batch)
+{
+    stepc_stage *stage = (stepc_stage *)w->step->stages;
+    stepc_budget budget = stage->workspace.budget;
+    stepc_description found = {.batch = batch, .kernels = json_array()};
+    stage->workspace.budget.bytes = 1;
+    w->failed = !stage->backend->describe(stage->program, &found) || found.failed || w->failed;
+    stage->workspace.budget = budget;
+    json_decref(found.kernels);
+    return found.arena.bytes;
+}
+
+/* `arena` is the first stage's. The update's is among the budget's other bytes. */
+static json_t *budget_use(writer *w, int64_t batch, int64_t arena)
+{
+    stepc_budget budget = w->step->stages->workspace.budget;
+    if (budget.bytes == 0)
+        return json_null();
+    bool is_met = arena <= budget.bytes - budget.other_bytes;
+    int64_t smallest = is_met ? smallest_arena(w, batch) : arena;
+    smallest = smallest < arena ? smallest : arena;
+    return json_pack("{s:I, s:b, s:o}", "bytes", (json_int_t)budget.bytes, "met", is_met,
+                     "smallest_bytes",
+                     stepc_json_count((double)budget.other_bytes + (double)smallest));
+}
+
 /* ---- Kernels ---- */
 
 static void add_kernels(writer *w, json_t *json, json_t *kernels)
 {
     json_t *kinds = json_array();
     double flops = 0;
+    json_int_t recomputed = 0;
     bool is_profiled = false;
     for (size_t i = 0; i < json_array_size(kernels); i++) {
         const json_t *kernel = json_array_get(kernels, i);
@@ -155,6 +186,8 @@ static void add_kernels(writer *w, json_t *json, json_t *kernels)
         add_count(w, kind, "kernels", 1);
         add_count(w, kind, "flops", number(kernel, "flops"));
         flops += number(kernel, "flops");
+        const char *phase = json_string_value(json_object_get(kernel, "phase"));
+        recomputed += phase && strcmp(phase, "recompute") == 0;
         if (!json_object_get(kernel, "seconds"))
             continue;
         is_profiled = true;
@@ -162,6 +195,7 @@ static void add_kernels(writer *w, json_t *json, json_t *kernels)
             !stepc_set_time(kind, number(kind, "seconds") + number(kernel, "seconds")) || w->failed;
     }
     set(w, json, "kernels", json_integer((json_int_t)json_array_size(kernels)));
+    set(w, json, "recomputed_kernels", json_integer(recomputed));
     set(w, json, "flops_per_step", stepc_json_count(flops));
     set(w, json, "profiled", json_boolean(is_profiled));
     set(w, json, "kernel_kinds", kinds);
@@ -184,7 +218,8 @@ static json_t *custom_operations(writer *w)
 
 /* ---- The whole ---- */
 
-static json_t *describe(const stepc_step *step, int64_t batch, const stepc_description *found)
+static json_t *describe(const stepc_step *step, int64_t batch, const stepc_description *found,
+                        int64_t first_arena)
 {
     static const char *const precisions[] = {"f32", "bf16", "f16"};
     const stepc_report *report = &step->report;
@@ -197,6 +232,7 @@ static json_t *describe(const stepc_step *step, int64_t batch, const stepc_descr
                   report->compile_seconds, "from_cache", report->from_cache);
     add_parameters(&w, json);
     add_memory(&w, json, &found->arena);
+    set(&w, json, "memory_budget", budget_use(&w, batch, first_arena));
     add_kernels(&w, json, found->kernels);
     set(&w, json, "custom_operations", custom_operations(&w));
     if (!w.failed)
@@ -222,11 +258,13 @@ stepc_status stepc_step_describe(const stepc_step *step, int64_t batch, char **j
     stepc_description found = {.kernels = json_array(),
                                .shows_times = step->stages->profile.batch == batch};
     bool fits = true;
+    int64_t first_arena = 0;
     for (size_t i = 0; fits && i < step->stage_count; i++) {
         found.batch = i == 0 ? batch : 1; /* The update takes no batch. */
         fits = step->stages[i].backend->describe(step->stages[i].program, &found);
+        first_arena = i == 0 ? found.arena.bytes : first_arena;
     }
-    json_t *whole = fits ? describe(step, batch, &found) : NULL;
+    json_t *whole = fits ? describe(step, batch, &found, first_arena) : NULL;
     *json = whole ? json_dumps(whole, JSON_COMPACT) : NULL;
     json_decref(whole);
     json_decref(found.kernels);

@@ -5,10 +5,12 @@
 
 #include "base/common.h"
 #include "stepc/nn.h"
+#include "train/group_patterns.h"
 #include "train/progress.h"
 #include "train/step_options.h"
 
 #define CONTRASTIVE_ACCURACY "contrastive_accuracy"
+#define NOT_FINITE "the model's outputs are not finite"
 
 enum {
     MIN_PROJECTOR_WIDTH = 512
@@ -57,18 +59,27 @@ static stepc_value *built_in(stepc_graph *g, const stepc_classifier *classifier,
                        stepc_permute(g, pixels, STEPC_AXES(0, 3, 1, 2)), options);
 }
 
-static void build_evaluation(stepc_graph *g, const stepc_classifier *classifier)
+static void add_output(stepc_graph *g, const char *name, stepc_value *value, bool checks)
+{
+    stepc_output(g, name, value);
+    if (checks)
+        stepc_check(g, stepc_less(g, stepc_abs(g, value), stepc_constant(g, INFINITY)), value,
+                    STEPC_ERR_NUMERIC, NOT_FINITE);
+}
+
+static void build_evaluation(stepc_graph *g, const stepc_classifier *classifier, bool checks)
 {
     const stepc_config *config = &classifier->origin.config;
     stepc_value *pixels = declare_pixels(g, config, 1);
     if (config->graph.file)
-        stepc_output(g, "logits",
-                     stepc_graph_model_build(&config->graph, g, pixels, NULL, 0).logits);
+        add_output(g, "logits", stepc_graph_model_build(&config->graph, g, pixels, NULL, 0).logits,
+                   checks);
     else if (!config->is_backbone)
-        stepc_output(g, "logits", built_in(g, classifier, pixels, config->classes.count, false));
+        add_output(g, "logits", built_in(g, classifier, pixels, config->classes.count, false),
+                   checks);
     /* Equal nodes are one node, so the backbone runs once for both. */
     if (config->is_backbone || classifier->settings->embeddings)
-        stepc_output(g, "features", built_in(g, classifier, pixels, 0, false));
+        add_output(g, "features", built_in(g, classifier, pixels, 0, false), checks);
 }
 
 static stepc_value *classification_loss(stepc_graph *g, const stepc_classifier *classifier)
@@ -103,7 +114,7 @@ static stepc_status declare_built_in(stepc_classifier *classifier, stepc_error *
 {
     const stepc_config *config = &classifier->origin.config;
     stepc_graph *g = stepc_graph_create();
-    build_evaluation(g, classifier);
+    build_evaluation(g, classifier, false);
     stepc_status status = stepc_state_declare(classifier->state, g, err);
     stepc_graph_free(g);
     stepc_extent size = config->preprocessing.size;
@@ -184,17 +195,23 @@ static stepc_status compile_and_free(stepc_classifier *classifier, stepc_graph *
     return status;
 }
 
-stepc_status stepc_classifier_compile_evaluation(stepc_classifier *classifier, stepc_error *err)
+static stepc_status compile_evaluation(stepc_classifier *classifier, bool checks, stepc_step **step,
+                                       stepc_error *err)
 {
     stepc_graph *g = stepc_graph_create();
-    build_evaluation(g, classifier);
+    build_evaluation(g, classifier, checks);
     /* Training scores in float32, as eval does by default, and sees to the budget itself. */
     stepc_step_options options = {0};
     if (!classifier->training) {
         options.precision = stepc_precision_from_flags(classifier->settings);
         options.memory_budget = classifier->settings->memory_budget;
     }
-    return compile_and_free(classifier, g, options, &classifier->evaluation, err);
+    return compile_and_free(classifier, g, options, step, err);
+}
+
+stepc_status stepc_classifier_compile_evaluation(stepc_classifier *classifier, stepc_error *err)
+{
+    return compile_evaluation(classifier, false, &classifier->evaluation, err);
 }
 
 stepc_status stepc_classifier_compile_training(stepc_classifier *classifier, stepc_error *err)
@@ -208,6 +225,7 @@ stepc_status stepc_classifier_compile_training(stepc_classifier *classifier, ste
         stepc_graph_fail(g, STEPC_ERR_MEMORY, "out of memory for the optimizers");
     options.loss =
         config->is_backbone ? contrastive_loss(g, classifier) : classification_loss(g, classifier);
+    stepc_check_group_patterns(g, classifier->settings, &options);
     classifier->training_compiles++;
     stepc_status status = compile_and_free(classifier, g, options, &classifier->training, err);
     stepc_region_free(&region);
@@ -283,6 +301,21 @@ static bool all_finite(const float *values, int64_t count)
     return true;
 }
 
+/* Repeats the batch with a check in the graph, whose failure the library traces. The usual graph
+ * has none, since it would also judge the spare images of a padded batch. */
+static stepc_status fail_not_finite(stepc_classifier *classifier, stepc_error *err)
+{
+    const void *inputs[] = {classifier->batch.images};
+    int64_t count = padded_for_evaluation(classifier, classifier->batch.count);
+    stepc_step *checked = NULL;
+    stepc_step_release_memory(classifier->evaluation);
+    bool is_traced =
+        err && compile_evaluation(classifier, true, &checked, err) == STEPC_OK &&
+        stepc_step_run(checked, count, inputs, STEPC_COUNT(inputs), err) == STEPC_ERR_NUMERIC;
+    stepc_step_free(checked);
+    return is_traced ? STEPC_ERR_NUMERIC : stepc_fail(err, STEPC_ERR_NUMERIC, NOT_FINITE);
+}
+
 stepc_status stepc_classifier_infer(stepc_classifier *classifier, stepc_outputs *outputs,
                                     stepc_error *err)
 {
@@ -297,7 +330,7 @@ stepc_status stepc_classifier_infer(stepc_classifier *classifier, stepc_outputs 
                                stepc_step_output(classifier->evaluation, "features")};
     if (!all_finite(outputs->logits, batch->count * config->classes.count) ||
         !all_finite(outputs->features, batch->count * config->model.features))
-        return stepc_fail(err, STEPC_ERR_NUMERIC, "the model's outputs are not finite");
+        return fail_not_finite(classifier, err);
     return STEPC_OK;
 }
 

@@ -1,6 +1,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "base/common.h"
 #include "train/averages.h"
@@ -135,7 +136,8 @@ static stepc_status save_epoch(training_loop *loop, stepc_error *err)
     stepc_training_result *result = loop->result;
     stepc_score score = loop->epoch.score;
     bool validates = loop->job->data.held_out_split == STEPC_SPLIT_VALIDATION;
-    bool is_best = validates && score.samples > 0 && beats(score, result->score);
+    bool is_trained = result->steps > 0; /* f16 may have skipped every update so far. */
+    bool is_best = is_trained && validates && score.samples > 0 && beats(score, result->score);
     result->train_loss = stepc_average_value(loop->epoch.loss);
     result->contrastive_accuracy = stepc_average_value(loop->epoch.contrastive_accuracy);
     if (is_best || !validates)
@@ -144,7 +146,8 @@ static stepc_status save_epoch(training_loop *loop, stepc_error *err)
         result->best_epoch = result->epochs;
     json_t *metrics = stepc_epoch_to_json(&loop->epoch, loop->job, result,
                                           stepc_seconds() - loop->progress.started);
-    stepc_status status = save(loop, is_best, metrics, err);
+    stepc_status status = is_trained ? save(loop, is_best, metrics, err)
+                                     : stepc_run_add_metrics(loop->run, metrics, err);
     json_decref(metrics);
     return status;
 }
@@ -159,15 +162,49 @@ static void note_epoch(const training_loop *loop)
     stepc_text_free(&line);
 }
 
+/* Nothing if the library's diagnosis has given that advice. */
+static const char *precision_advice(const training_loop *loop, const stepc_error *err)
+{
+    bool is_f16 = stepc_is_word(loop->job->classifier.settings->precision, "f16");
+    return is_f16 && !strstr(err->message, "use bf16") ? "; try --precision bf16" : "";
+}
+
+/* Each skip halves the loss scale, so this soon ends: with an update if the scale was all that was
+ * wrong, and else with the library's diagnosis. */
+static stepc_status repeat_first_batch(training_loop *loop, stepc_error *err)
+{
+    stepc_classifier *classifier = &loop->job->classifier;
+    STEPC_TRY(
+        stepc_load_batch(&loop->loader, 0, loop->job->batching.size, &classifier->batch, err));
+    while (stepc_step_report(classifier->training)->updates == 0 && !*loop->stop) {
+        STEPC_TRY(stepc_classifier_train(classifier, err));
+        STEPC_TRY(stepc_step_flush(classifier->training, err));
+    }
+    return STEPC_OK;
+}
+
+static stepc_status fail_without_update(training_loop *loop, stepc_error *err)
+{
+    static const char lead[] = "every update overflowed and was skipped, so nothing is saved";
+    stepc_status status = repeat_first_batch(loop, err);
+    if (*loop->stop)
+        return stepc_fail(err, STEPC_ERR_IO,
+                          "interrupted before the first update; nothing is saved");
+    if (status == STEPC_ERR_NUMERIC)
+        return stepc_fail(err, STEPC_ERR_NUMERIC, "%s: %s%s", lead, err->message,
+                          precision_advice(loop, err));
+    return stepc_fail(
+        err, STEPC_ERR_NUMERIC,
+        "%s; train for longer, so that the loss scale can fall, or try --precision bf16", lead);
+}
+
 /* Keeps the work of a failed epoch, unless the weights are ruined or would cost an earlier run. */
 static stepc_status abandon_epoch(training_loop *loop, stepc_status status, stepc_error *err)
 {
     int64_t steps = loop->result->steps;
-    if (status == STEPC_ERR_NUMERIC && steps == 0) {
-        bool is_f16 = stepc_is_word(loop->job->classifier.settings->precision, "f16");
+    if (status == STEPC_ERR_NUMERIC && steps == 0)
         return stepc_fail(err, status, "training failed before its first update: %s%s",
-                          err->message, is_f16 ? "; try --precision bf16" : "");
-    }
+                          err->message, precision_advice(loop, err));
     if (status == STEPC_ERR_NUMERIC)
         return stepc_fail(err, status, "training diverged after step %" PRId64 ": %s; lower --lr",
                           steps, err->message);
@@ -196,9 +233,7 @@ static stepc_status run_epoch(training_loop *loop, stepc_error *err)
         return stepc_fail(err, STEPC_ERR_IO,
                           "interrupted in the first epoch; the earlier run in %s is kept",
                           job->classifier.settings->out);
-    /* While f16 skips every update, there is nothing worth an earlier run. */
-    if (loop->result->steps > 0 || !stepc_run_holds_earlier(loop->run))
-        STEPC_TRY(save_epoch(loop, err));
+    STEPC_TRY(save_epoch(loop, err));
     loop->progress.aside += stepc_seconds() - trained;
     note_epoch(loop);
     return STEPC_OK;
@@ -244,11 +279,8 @@ stepc_status stepc_training_run(stepc_training *job, stepc_run *run,
     do {
         STEPC_TRY(run_epoch(&loop, err));
     } while (!is_finished(&loop) && !*stop);
-    if (stepc_run_holds_earlier(run))
-        return stepc_fail(err, STEPC_ERR_NUMERIC,
-                          "every update overflowed and was skipped, so the earlier run in %s is "
-                          "kept; train for longer, or try --precision bf16",
-                          settings->out);
+    if (result->steps == 0)
+        return fail_without_update(&loop, err);
     result->stopped = !is_finished(&loop) || loop.epoch.score.samples < job->data.held_out.count;
     return STEPC_OK;
 }

@@ -275,6 +275,7 @@ stepc_status stepc_origin_from_flags(const stepc_settings *settings, stepc_origi
     if (stepc_is_contrastive(settings))
         STEPC_TRY(check_contrastive_flags(settings, err));
     STEPC_TRY(from_flags(settings, origin, err));
+    origin->is_from_simclr = origin->config.is_backbone;
     origin->config.is_backbone = stepc_is_contrastive(settings);
     if (origin->config.is_backbone)
         stepc_names_free(&origin->config.classes);

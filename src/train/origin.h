@@ -13,6 +13,7 @@ typedef struct {
     bool uses_graph_weights;  /* `weights_path` is the graph file itself. */
     bool knows_preprocessing; /* Otherwise the config has ImageNet's. */
     bool has_other_classes;   /* The weights were trained on other classes than the config's. */
+    bool is_from_simclr;      /* The run's task was, whatever the config's is now. */
 } stepc_origin;
 
 /* From --model, --pretrained, --weights and --task. */

@@ -264,17 +264,14 @@ static stepc_status save_last(stepc_run *run, const stepc_state *state, stepc_er
     return status;
 }
 
-static stepc_status add_metrics(stepc_run *run, const json_t *metrics, stepc_error *err)
+stepc_status stepc_run_add_metrics(stepc_run *run, const json_t *metrics, stepc_error *err)
 {
     char *line = json_dumps(metrics, STEPC_JSON_DIGITS);
     if (line)
         stepc_text_add(&run->metrics, "%s\n", line);
     bool failed = !line || run->metrics.failed;
     free(line);
-    if (failed)
-        return stepc_fail(err, STEPC_ERR_MEMORY, "out of memory writing " METRICS);
-    return stepc_write_file(path_in(run->folder, METRICS).text, run->metrics.data,
-                            run->metrics.length, err);
+    return failed ? stepc_fail(err, STEPC_ERR_MEMORY, "out of memory writing " METRICS) : STEPC_OK;
 }
 
 stepc_status stepc_run_save(stepc_run *run, const stepc_state *state, const stepc_state *averages,
@@ -285,5 +282,7 @@ stepc_status stepc_run_save(stepc_run *run, const stepc_state *state, const step
         STEPC_TRY(save_weights(run, state, BEST, err));
     if (averages)
         STEPC_TRY(save_weights(run, averages, EMA, err));
-    return add_metrics(run, metrics, err);
+    STEPC_TRY(stepc_run_add_metrics(run, metrics, err));
+    return stepc_write_file(path_in(run->folder, METRICS).text, run->metrics.data,
+                            run->metrics.length, err);
 }

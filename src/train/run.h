@@ -44,4 +44,7 @@ bool stepc_run_holds_earlier(const stepc_run *run);
 stepc_status stepc_run_save(stepc_run *run, const stepc_state *state, const stepc_state *averages,
                             bool is_best, const json_t *metrics, stepc_error *err);
 
+/* For an epoch that saves nothing. Its line is written with the next save. */
+stepc_status stepc_run_add_metrics(stepc_run *run, const json_t *metrics, stepc_error *err);
+
 #endif

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/common.h"
+#include "data/sources.h"
 #include "train/optimizers.h"
 #include "train/progress.h"
 #include "train/recipe.h"
@@ -90,13 +91,28 @@ static stepc_status check_warm_ups(const stepc_settings *settings, stepc_error *
     return STEPC_OK;
 }
 
+/* Whoever gives a SimCLR run more images without classes most likely means to go on with it. */
+static stepc_status load_data(stepc_training *job, stepc_settings *settings, stepc_error *err)
+{
+    stepc_status status = stepc_splits_load(settings, job->classifier.pool, &job->data, err);
+    if (status != STEPC_ERR_INPUT || !job->classifier.origin.is_from_simclr ||
+        stepc_is_contrastive(settings) || settings->val_data || job->data.train.classes.count > 1)
+        return status;
+    stepc_dataset images = {0};
+    if (stepc_read_training_images(settings->data, &images, NULL) == STEPC_OK)
+        stepc_error_format(err, status, "%s; to go on without labels, add --task simclr",
+                           err->message);
+    stepc_dataset_free(&images);
+    return status;
+}
+
 stepc_status stepc_training_prepare(stepc_training *job, stepc_settings *settings, stepc_error *err)
 {
     stepc_classifier *classifier = &job->classifier;
     stepc_origin *origin = &classifier->origin;
     STEPC_TRY(stepc_classifier_init(classifier, settings, err));
     STEPC_TRY(stepc_origin_from_flags(settings, origin, err));
-    STEPC_TRY(stepc_splits_load(settings, classifier->pool, &job->data, err));
+    STEPC_TRY(load_data(job, settings, err));
     if (!origin->config.is_backbone)
         STEPC_TRY(stepc_origin_set_classes(origin, &job->data.train, &job->data.held_out, err));
     stepc_recipe_for_training(settings, origin, &job->data.train);

@@ -6,6 +6,7 @@
 #include "stepc/weights.h"
 #include "train/optimizers.h"
 #include "train/progress.h"
+#include "transform/freeze.h"
 
 /* The start of a variable's name, without the separator. */
 typedef struct {
@@ -119,6 +120,22 @@ stepc_step_options stepc_step_options_from_flags(const stepc_settings *settings,
     return options;
 }
 
+static bool has_nothing_to_clip(const stepc_settings *settings, const stepc_config *config,
+                                const stepc_state *state)
+{
+    stepc_region region = {0};
+    stepc_step_options options = stepc_step_options_from_flags(settings, config, state, &region);
+    bool has_none = !region.failed;
+    for (size_t i = 0; has_none && i < stepc_state_count(state); i++) {
+        const stepc_tensor *variable = stepc_state_at(state, i);
+        has_none = variable->role != STEPC_ROLE_PARAMETER ||
+                   stepc_is_frozen(&options, variable->name) ||
+                   stepc_patterns_match(options.clip.except, variable->name);
+    }
+    stepc_region_free(&region);
+    return has_none;
+}
+
 void stepc_step_options_note(const stepc_settings *settings, const stepc_config *config,
                              const stepc_state *state)
 {
@@ -130,6 +147,9 @@ void stepc_step_options_note(const stepc_settings *settings, const stepc_config 
     else if (clips_adaptively(settings) && !config->model.head)
         stepc_note("adaptive clipping takes '%.*s' for the head, and leaves it out", head.length,
                    head.name);
+    if (clips_adaptively(settings) && has_nothing_to_clip(settings, config, state))
+        stepc_note(
+            "--clip-mode agc has no effect: it leaves out the head, and nothing else is trained");
     if (settings->freeze_backbone && settings->drop_path > 0)
         stepc_note("--drop-path has no effect on a frozen backbone");
     if (settings->clip_mode && !(settings->clip_grad > 0))

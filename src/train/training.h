@@ -39,7 +39,8 @@ typedef struct {
 } stepc_training_result;
 
 /* Saves after each epoch, and after the step during which `stop` is set, unless that would give up
- * an earlier run for less than an epoch. */
+ * an earlier run for less than an epoch. Saves nothing before the first update, and fails if none
+ * is made. */
 stepc_status stepc_training_run(stepc_training *job, stepc_run *run,
                                 const volatile sig_atomic_t *stop, stepc_training_result *result,
                                 stepc_error *err);

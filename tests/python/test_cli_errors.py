@@ -78,10 +78,16 @@ NO_COMPILER = {"CC": "no-such-compiler", "STEPC_CACHE": "empty-cache"}
         ({"model": "convnext_atto"}, 2, "larger --img-size than 12x12"),
         ({"model": "resnet18", "batch_size": 1}, 2, "at least 2 images"),
         ({"batch_size": 1000, "img_size": 8192, "model": "resnet50"}, 1, "--batch-size"),
-        ({"group": "head.*:lr=1"}, 2, "head.*"),
+        ({"group": "head.*:lr=1"}, 2, "'head.*' matches no trained parameter: the model has no"),
+        ({"group": "head.*:lr=1"}, 2, "start with conv1, bn1, layer1, layer2, layer3, fc"),
+        ({"group": "fc:lr=1"}, 2, "did you mean 'fc.*'?"),
         ({"group": ["fc.*:lr=1", "*.bias:lr=2"]}, 2, "fc.bias"),
         ({"group": "fc.*:warmup-epochs=2"}, 2, "--group 'fc.*:warmup-epochs=2': --warmup-epochs 2"),
-        ({"group": "conv1.*:lr=1", "freeze_backbone": True}, 2, "conv1.*"),
+        (
+            {"group": "conv1.*:lr=1", "freeze_backbone": True},
+            2,
+            "frozen or a buffer, such as 'conv1",
+        ),
         ({"freeze": "stem.*"}, 2, "stem.*"),
         ({"freeze": "stem.*", "freeze_backbone": True}, 2, "stem.*"),
         ({"freeze": "*"}, 2, "frozen"),
@@ -140,7 +146,10 @@ def test_the_files_of_other_tools_are_never_replaced(here, source, target, flags
     ("flags", "cause"),
     [
         ({"batch_size": 2}, "loss"),
-        ({"val_fraction": 0, "max_steps": 1}, "outputs are not finite"),
+        (
+            {"val_fraction": 0, "max_steps": 1},
+            r"outputs are not finite.*; \w+ in '.*first produced",
+        ),
         ({"val_fraction": 0, "max_steps": 1, "weight_decay": 1e30}, "weight' is not finite"),
     ],
 )

@@ -145,6 +145,27 @@ def test_names_stay_text(tmp_path):
     assert ODD_NAME in {kernel["layer"] for kernel in step["kernel_list"]}
 
 
+@pytest.mark.parametrize("accumulate", [1, 2])
+def test_a_budget_is_judged_as_a_run_judges_it(accumulate):
+    flags = SMALL | {"batch_size": 64, "grad_accum_steps": accumulate}
+    plain = cli.report("explain", **flags)
+    assert (plain["memory_budget"], plain["recomputed_kernels"]) == (None, 0)
+    tight = cli.report("explain", memory_budget="1K", **flags)
+    smallest = tight["memory_budget"]["smallest_bytes"]
+    assert tight["memory_budget"] == {"bytes": 1024, "met": False, "smallest_bytes": smallest}
+    assert tight["recomputed_kernels"] == tight["kernels"] - plain["kernels"] > 0
+    ample = cli.report("explain", memory_budget="1G", **flags)["memory_budget"]
+    assert ample == {"bytes": 2**30, "met": True, "smallest_bytes": smallest}
+    assert "  met, with" in cli.succeed("explain", memory_budget=smallest, **flags).stdout
+    cli.succeed("bench", steps=1, memory_budget=smallest, **flags)
+
+    summary = cli.succeed("explain", memory_budget="1K", **flags).stdout
+    refusal = cli.refusal(2, "bench", memory_budget="1K", **flags)
+    whole, *parts = re.search(r"fits is (\d+M): (\d+) bytes .* and (\d+) for", refusal).groups()
+    assert sum(map(int, parts)) == smallest
+    assert re.search(f"NOT met.*\n.*--memory-budget {whole}\n", summary)
+
+
 def test_training_that_diverges_names_an_operation(tmp_path):
     data = cli.make_classes(tmp_path / "data")
     flags = {"opt": "sgd", "lr": 1e30, "sched": "none", "batch_size": 4, "val_fraction": 0}

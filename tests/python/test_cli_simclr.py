@@ -3,6 +3,8 @@
 import json
 import math
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -17,6 +19,7 @@ from torch import nn
 import cli
 import stepc
 from accuracy import assert_close
+from build_folder import REPOSITORY, built
 from peers import create_model
 
 SIMCLR = {"task": "simclr", "model": "resnet8"}
@@ -191,3 +194,20 @@ def test_bench_times_both_views():
     pairs = cli.report("bench", task="simclr", batch_size=3, **flags)
     singles = cli.report("bench", batch_size=6, **flags)
     assert pairs["flops_per_step"] == pytest.approx(singles["flops_per_step"], 0.05)
+
+
+def test_more_images_without_labels_suggest_the_task(folder, out):
+    flags = {"data": folder / "plain", "out": out}
+    assert "add --task simclr" in cli.refusal(2, "train", pretrained=folder / "run", **flags)
+    assert "simclr" not in cli.refusal(2, "train", model="resnet8", **flags).split(" has ")[-1]
+
+
+def test_the_probe_script_fits_only_the_statistics_of_its_second_baseline(folder, out):
+    flags = ["--data", folder / "data", "--epochs=1", "--probe-epochs=1", "--gain=-100"]
+    flags += ["--out", out, "--build", built("stepc").parent]
+    command = [sys.executable, REPOSITORY / "bench/simclr_probe.py", *flags]
+    assert subprocess.check_output(command, text=True).count(" points\n") == 2
+    plain, fitted = (load_file(out / run / "model.safetensors") for run in ("untrained", "fitted"))
+    assert torch.equal(plain["conv1.weight"], fitted["conv1.weight"])
+    assert not plain["bn1.running_mean"].any()
+    assert fitted["bn1.running_mean"].all()

@@ -261,8 +261,13 @@ def test_a_loss_that_no_scale_saves_ends_the_run_and_keeps_the_earlier_one(
     flags |= PLAIN | SGD | {"std": 1e-6, "precision": "f16", "epochs": epochs}
     result = cli.run("train", out=out, overwrite=True, **flags)
     assert result.returncode == 1
-    assert cause in result.stderr.splitlines()[-1]
+    message = result.stderr.splitlines()[-1]
+    assert cause in message
+    assert "float16 ends at 65504" in message
+    assert message.count("bf16") == 1
     assert cli.contents(out) == before
+    assert cli.run("train", out=out / "new", **flags).returncode == 1
+    assert not (out / "new").exists()
 
 
 def test_a_memory_budget_shrinks_the_arena_and_changes_no_result(folder, tmp_path):
@@ -285,6 +290,13 @@ def test_flags_without_effect_are_pointed_out(folder):
     named = [line.split()[0] for line in log.splitlines() if "has no effect" in line]
     expected = {f"--{name.replace('_', '-')}" for name in flags if name != "group"}
     assert sorted(named) == sorted(expected | {"momentum"})
+
+
+@pytest.mark.parametrize("flags", [{}, {"freeze_backbone": True}])
+def test_adaptive_clipping_of_the_head_alone_is_pointed_out(folder, flags):
+    clipping = {"clip_grad": 0.1, "clip_mode": "agc", "device": "reference"}
+    log = cli.succeed("explain", model=folder / "small.stepc", **clipping, **flags).stderr
+    assert log.count("agc has no effect") == len(flags)
 
 
 def test_bench_builds_the_step_that_the_flags_describe():

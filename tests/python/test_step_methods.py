@@ -5,6 +5,7 @@ import copy
 import pytest
 import torch
 import torch.nn.functional as F
+from timm.utils import adaptive_clip_grad
 from torch import nn
 
 import stepc
@@ -206,6 +207,51 @@ def test_the_report_explains_the_program():
     assert all("seconds" in kernel for kernel in step.report()["kernel_list"])
 
 
+def test_the_report_counts_frozen_parameters_and_sorts_the_state():
+    model = convnet()
+    model.conv.requires_grad_(False)
+    step = stepc.compile(model, F.cross_entropy, adam(model.head.parameters()), accumulate=2)
+    step(*images())
+    report = step.report()
+    frozen, trained = 4 * 27 + 8, 15
+    names = ["conv.weight", "norm.weight", "norm.bias"]
+    assert report["frozen"] == {"parameters": frozen, "names": names}
+    assert (report["parameters"], report["frozen_parameters"]) == (frozen + trained, frozen)
+    state = report["memory"]["state"]
+    assert state["weights"] == 4 * (frozen + trained)
+    assert state["buffers"] == sum(buffer.nbytes for buffer in model.buffers())
+    assert state["optimizer"] >= 2 * 4 * trained
+    assert state["accumulators"] >= 4 * trained
+
+
+@pytest.mark.parametrize("head", ["last module", "get_classifier"])
+def test_adaptive_clipping_leaves_out_only_the_head(head):
+    model = mlp()
+    model.head = nn.Linear(6, 3, bias=False)
+    if head == "get_classifier":
+        model.get_classifier = lambda: model.body
+    twin, batch = copy.deepcopy(model), rows()
+    compiled(model, momentum_sgd, clip_grad=1e-3, clip_mode="agc")[1](*batch)
+    cross_entropy_of(twin, *batch).backward()
+    adaptive_clip_grad((twin.head if head == "get_classifier" else twin.body).parameters(), 1e-3)
+    momentum_sgd(twin.parameters()).step()
+    for actual, expected in zip(model.parameters(), twin.parameters(), strict=True):
+        assert_near(actual.detach(), expected.detach(), tolerance=1e-6)
+
+
+@pytest.mark.filterwarnings("error::stepc.CompileWarning")
+def test_clipping_without_effect_warns_once():
+    with pytest.warns(stepc.CompileWarning, match="without clip_grad"):
+        compiled(mlp(), clip_mode="value")
+    model = nn.Linear(4, 3)
+    _, step = compiled(model, clip_grad=0.01, clip_mode="agc", device="reference")
+    with pytest.warns(stepc.CompileWarning, match="nothing else is trained"):
+        step(*rows())
+    model.bias.requires_grad_(False)
+    step(*rows())
+    assert step.report()["compiles"] == 2
+
+
 def test_a_memory_budget_shrinks_the_arena_and_keeps_the_results():
     def trained(**options):
         torch.manual_seed(0)
@@ -222,8 +268,13 @@ def test_a_memory_budget_shrinks_the_arena_and_keeps_the_results():
     assert step.report()["arena_bytes"] < budget
     assert_same_state(state_of(model, optimizer), state_of(*expected))
     assert_same_state(step.gradients(*batch), free.gradients(*batch))
+    report = step.report()
+    assert free.report().items() >= {"memory_budget": None, "recomputed_kernels": 0}.items()
+    assert report["recomputed_kernels"] == report["kernels"] - free.report()["kernels"] > 0
+    assert report["memory_budget"]["met"]
+    assert report["memory_budget"]["smallest_bytes"] < report["memory_budget"]["bytes"] <= budget
     larger = rows(200_000)
-    with unchanged(model, optimizer, step), pytest.raises(stepc.Error, match="budget"):
+    with unchanged(model, optimizer, step), pytest.raises(stepc.InputError, match="budget"):
         step(*larger)
 
 
@@ -244,6 +295,7 @@ def test_a_state_dict_of_the_first_release_loads():
         ({"random_passes": -1}, "keys"),
         ({"variables": {"stepc.x": 1}}, "keys"),
         ({"partial_accumulation": {}}, "keys"),
+        ({"los_scale": 8}, r"unknown keys \['los_scale'\]"),
         ({"loss_scale": 0}, "loss_scale must be"),
     ],
 )

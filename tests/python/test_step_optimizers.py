@@ -249,8 +249,9 @@ def test_state_of_another_shape_or_optimizer_is_refused():
 def test_a_parameter_in_two_optimizers_is_refused():
     model = mlp()
     step = stepc.compile(model, F.cross_entropy, [Adam(model.parameters()), SGD([model.head.bias])])
-    with pytest.raises(stepc.UnsupportedError, match=r"'head.bias' is listed twice"):
+    with pytest.raises(stepc.UnsupportedError, match=r"'head.bias' is listed twice") as caught:
         step(*rows())
+    assert isinstance(caught.value, stepc.InputError)
 
 
 def test_step_hooks_get_one_warning():

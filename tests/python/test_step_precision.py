@@ -245,3 +245,9 @@ def test_convnext_follows_the_float32_curve_with_everything_on():
     assert sum(norm > limit for norm in norms) > updates / 2
     assert (step.report()["compiles"], step.report()["steps"]) == (1, updates)
     assert_same_state(state_of(*schedulers), state_of(*eager_parts[1]))
+
+
+def test_predict_passes_an_overflow_on_as_documented():
+    model, x = mlp(second=torch.nn.Linear(6, 6))[:2], torch.full((2, 4), 1e7)
+    assert not stepc.compile(model, None, None, precision="f16").predict(x).isfinite().any()
+    assert stepc.compile(model, None, None, precision="bf16").predict(x).isfinite().all()

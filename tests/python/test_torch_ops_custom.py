@@ -170,7 +170,7 @@ def test_wrong_results_are_named_eagerly_and_in_a_step(callback, faulty):
     x, labels = rows()
     for fault, error, told in [
         (lambda a: a[0], ShapeError, r"must be \[5, 6\], not \[6\]"),
-        (lambda a: (a, a), ShapeError, "must return 1 results"),
+        (lambda a: (a, a), ShapeError, "must return 1 result,"),
         (lambda a: a.astype(int), InputError, "must be an array of float32, not int64"),
         (lambda _: None, InputError, "must be an array of float32, not NoneType"),
     ]:
