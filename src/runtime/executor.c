@@ -212,9 +212,18 @@ static stepc_epilogue code_of(const stepc_executor *self, const stepc_launch *la
 {
     if (!launch->has_function)
         return (stepc_epilogue){0};
-    return (stepc_epilogue){self->setup.functions[launch->function],
-                            self->addresses + launch->first_argument + own_arguments,
-                            self->sizes + launch->first_size};
+    stepc_epilogue code = {.function = self->setup.functions[launch->function],
+                           .buffers = self->addresses + launch->first_argument + own_arguments,
+                           .sizes = self->sizes + launch->first_size};
+    size_t end = launch->first_argument + launch->argument_count;
+    for (size_t i = launch->first_argument;
+         i < end && code.tensor_count < STEPC_MOST_EPILOGUE_TENSORS; i++) {
+        code.tensors[code.tensor_count].data = self->addresses[i];
+        code.tensors[code.tensor_count].element_bytes =
+            self->setup.plan->arguments[i].element_bytes;
+        code.tensor_count += self->setup.plan->arguments[i].element_bytes > 0;
+    }
+    return code;
 }
 
 static void run_kernel(const stepc_executor *self, const stepc_launch *launch,

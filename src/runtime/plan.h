@@ -24,6 +24,7 @@ typedef struct {
     size_t buffer;
     stepc_dim byte_offset;
     bool is_written;
+    int element_bytes; /* If the function goes through it in step with its matrix, and else 0. */
 } stepc_argument;
 
 typedef enum {

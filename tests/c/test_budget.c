@@ -106,6 +106,21 @@ static void so_does_it_in_bf16_with_accumulation(void **context)
     check_job(*context, (job){"resnet8", STEPC_PRECISION_BF16, 2});
 }
 
+static void an_activation_is_not_kept_beside_its_operand(void **context)
+{
+    rig *r = *context;
+    const int64_t layers = 20, width = 64, rows = 4096, tensor_bytes = rows * width * 4;
+    stepc_value *x = stepc_input(r->g, "x", STEPC_F32, STEPC_SHAPE(STEPC_BATCH, width));
+    for (int i = 0; i < layers; i++) {
+        stepc_push_scope(r->g, "%d", i);
+        x = stepc_gelu(r->g, stepc_linear(r->g, "fc", x, width, (stepc_weight_options){0}));
+        stepc_pop_scope(r->g);
+    }
+    rig_train(r, x, (stepc_step_options){.threads = 1});
+    expect_ok(stepc_step_reserve(r->step, rows, &r->err), &r->err);
+    assert_in_range(stepc_step_report(r->step)->arena_bytes / tensor_bytes, layers - 1, layers + 6);
+}
+
 static void sizes_are_read_with_their_units(void **unused)
 {
     (void)unused;
@@ -133,6 +148,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         RIG_TEST_ON("cpu", a_resnet_gives_the_same_bits_in_less_memory),
         RIG_TEST_ON("cpu", so_does_it_in_bf16_with_accumulation),
+        RIG_TEST_ON("cpu", an_activation_is_not_kept_beside_its_operand),
         cmocka_unit_test(sizes_are_read_with_their_units),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

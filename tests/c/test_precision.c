@@ -75,6 +75,17 @@ static void a_masked_softmax_is_finite(void **context)
     assert_true(stepc_step_report(r->step)->updated);
 }
 
+static void what_the_loss_reads_is_not_rounded(void **context)
+{
+    rig *r = *context;
+    stepc_value *p = stepc_sigmoid(r->g, through(r, "a", samples_of(r, 2)));
+    stepc_output(r->g, "next layer", through(r, "b", p));
+    stepc_output(r->g, "y", stepc_log1p(r->g, stepc_neg(r->g, p)));
+    expect_ok(rig_try_options(r, half), &r->err);
+    rig_run(r, 1, (float[]){10, 0}, NULL);
+    expect_all_near(stepc_step_output(r->step, "y"), (double[]){-log1p(exp(10)), -log(2)}, 2, 1e-2);
+}
+
 static void powers_that_are_pooled_stay_wide(void **context)
 {
     rig *r = *context;
@@ -198,6 +209,7 @@ int main(void)
         RIG_TEST_ON("cpu", activations_are_rounded_but_the_last_product_is_not),
         RIG_TEST_ON("cpu", saved_activations_take_half_the_memory),
         RIG_TEST_ON("cpu", a_masked_softmax_is_finite),
+        RIG_TEST_ON("cpu", what_the_loss_reads_is_not_rounded),
         RIG_TEST_ON("cpu", powers_that_are_pooled_stay_wide),
         RIG_TEST_ON("cpu", equal_values_normalize_to_zeros),
         RIG_TEST_ON_EACH_DEVICE(gradients_are_unscaled_before_clipping),

@@ -10,6 +10,7 @@ typedef struct {
     stepc_term *term;
     stepc_dim offset; /* In elements. */
     bool is_partials; /* Of a column reduction, instead of its result. */
+    bool is_in_step;  /* Has an element for each of the group's positions, in their order. */
 } stepc_emitted_buffer;
 
 /* Takes the arguments of the function, in order. */

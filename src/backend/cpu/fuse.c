@@ -107,7 +107,7 @@ static bool fit_leaves(const stepc_leaves *leaves, placement *p)
     return true;
 }
 
-/* saved_bytes is 0 if the root cannot join. */
+/* It has no group if the root cannot join. */
 static placement try_group(const stepc_term *root, const stepc_leaves *leaves, stepc_group *group)
 {
     if (!group || group->phase != root->node->phase || group->member_count == STEPC_MOST_MEMBERS ||
@@ -124,7 +124,7 @@ static placement try_group(const stepc_term *root, const stepc_leaves *leaves, s
 
 static placement best_placement(const stepc_term *root, const stepc_leaves *leaves)
 {
-    placement best = {0};
+    placement best = root->host ? try_group(root, leaves, root->host->group) : (placement){0};
     for (int i = 0; i < leaves->count; i++) {
         stepc_group *candidates[] = {leaves->at[i]->term->group, leaves->at[i]->term->last_reader};
         for (size_t j = 0; j < STEPC_COUNT(candidates); j++) {

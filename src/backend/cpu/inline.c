@@ -2,11 +2,6 @@
 
 #include "backend/cpu/breaks.h"
 
-/* Instructions for a vector that take about as long as writing it to memory and reading it back. */
-enum {
-    COST_OF_STORING = 48
-};
-
 static bool repeats_earlier_operand(const stepc_term *term, int operand)
 {
     for (int i = 0; i < operand; i++)
@@ -93,7 +88,7 @@ void stepc_choose_roots(stepc_terms *terms, bool inlines)
         grow_tree(term);
         /* Recomputing from one tensor reads no more than loading the result would, and saves
          * keeping it: a normalized input or an activation's slope is never stored. */
-        if (term->uses > 1 && (term->wide_reads > 1 || term->tree_cost > COST_OF_STORING))
+        if (term->uses > 1 && (term->wide_reads > 1 || term->tree_cost > STEPC_COST_OF_STORING))
             term->is_root = true;
     }
 }

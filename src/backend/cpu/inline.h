@@ -5,6 +5,9 @@
 #include "backend/cpu/term.h"
 
 enum {
+    /* Instructions for a vector that take about as long as writing it to memory and reading it
+     * back. */
+    STEPC_COST_OF_STORING = 48,
     STEPC_LARGEST_TREE = 40, /* Terms in one root's expression. */
     STEPC_MOST_LEAVES = (STEPC_MAX_PLAIN_OPERANDS - 1) * STEPC_LARGEST_TREE + 1,
 };

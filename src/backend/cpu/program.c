@@ -8,6 +8,7 @@
 #include "backend/cpu/emit.h"
 #include "backend/cpu/inline.h"
 #include "backend/cpu/lower.h"
+#include "backend/cpu/recompute.h"
 #include "backend/cpu/storage.h"
 
 static bool has_failed(const stepc_program *p)
@@ -40,7 +41,7 @@ static void add_argument(stepc_program *p, size_t buffer, stepc_dim byte_offset)
     p->buffers.at[buffer].last_launch = p->launches.count;
     bool is_made_here = stepc_is_in_arena(&p->buffers.at[buffer]) &&
                         p->buffers.at[buffer].first_launch == p->launches.count;
-    STEPC_APPEND(&p->arguments, (stepc_argument){buffer, byte_offset, is_made_here});
+    STEPC_APPEND(&p->arguments, (stepc_argument){buffer, byte_offset, is_made_here, 0});
 }
 
 static void add_term_argument(stepc_program *p, stepc_term *term, stepc_dim offset)
@@ -57,15 +58,19 @@ static void add_term_argument(stepc_program *p, stepc_term *term, stepc_dim offs
 
 static void add_emitted_buffer(void *context, stepc_emitted_buffer buffer)
 {
+    stepc_program *p = context;
     stepc_term *term = buffer.term;
     if (!buffer.is_partials) {
-        add_term_argument(context, term, buffer.offset);
+        add_term_argument(p, term, buffer.offset);
+        if (buffer.is_in_step && !has_failed(p))
+            p->arguments.at[p->arguments.count - 1].element_bytes =
+                (int)bytes_of(stepc_fixed(1), term).coefficient;
         return;
     }
     int64_t rows = term->reduction == STEPC_REDUCE_MOMENTS ? STEPC_MOMENTS_ROWS : 1;
     stepc_dim bytes = bytes_of(stepc_dim_product(term->columns, stepc_fixed(rows)), term);
-    term->partials = new_buffer(context, STEPC_BUFFER_PARTIALS, term, bytes);
-    add_argument(context, term->partials, stepc_fixed(0));
+    term->partials = new_buffer(p, STEPC_BUFFER_PARTIALS, term, bytes);
+    add_argument(p, term->partials, stepc_fixed(0));
 }
 
 static void add_emitted_size(void *context, stepc_dim size)
@@ -242,7 +247,8 @@ bool stepc_build_program(const stepc_job *job, const stepc_target *target, stepc
         stepc_choose_roots(&terms, target->fuses);
         stepc_storage narrow =
             job->precision == STEPC_PRECISION_F16 ? STEPC_STORED_F16 : STEPC_STORED_BF16;
-        built = stepc_fuse(&terms, target->fuses, &groups) &&
+        built = (!target->fuses || stepc_recompute_activations(&terms)) &&
+                stepc_fuse(&terms, target->fuses, &groups) &&
                 (job->precision == STEPC_PRECISION_F32 || stepc_choose_storage(&terms, narrow)) &&
                 plan_groups(program, &terms, groups, target->kernels->lanes);
     }

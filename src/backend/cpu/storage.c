@@ -85,6 +85,8 @@ static void note_uses(const stepc_term *term)
             source->is_factor = true;
         if (is_in_pass && (takes_narrow_operands(term) || whole->reaches_kernel))
             source->reaches_kernel = true;
+        else if (term->node->phase == STEPC_PHASE_FORWARD)
+            source->stays_exact = true; /* The loss reads it too. */
     }
 }
 

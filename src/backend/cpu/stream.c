@@ -82,7 +82,9 @@ static void open_stream(stepc_frame *frame, stepc_stream *stream)
         stepc_text_add(
             &frame->setup, "    %s *const b%d = buffers[%d];\n", stepc_stored_type(term),
             stream->id,
-            stepc_frame_buffer(frame, (stepc_emitted_buffer){term, stream->operand.offset, false}));
+            stepc_frame_buffer(frame, (stepc_emitted_buffer){term, stream->operand.offset,
+                                                             .is_in_step = stepc_walk_is_dense(
+                                                                 &stream->operand.walk)}));
 
     stepc_strides strides = {0};
     bool fits = stepc_walk_split(&stream->operand.walk, &frame->nest, &strides);

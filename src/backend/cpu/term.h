@@ -79,6 +79,11 @@ struct stepc_term {
     int wide_reads;
     const stepc_term *wide_read;
 
+    /* Set by recomputation. */
+    const stepc_term *first_saver; /* The first root of the backward pass that reads it. */
+    stepc_term *twin;              /* Stands in for it in the backward pass. */
+    const stepc_term *host;        /* Of a twin: the kernel whose epilogue should compute it. */
+
     /* Set by fusion. */
     stepc_group *group; /* Of a join: that of its last piece to run. */
     stepc_term *next_in_group;

@@ -72,7 +72,11 @@ static stepc_grid direct_tiles(const stepc_product *product, const stepc_caches 
     columns = stepc_lesser(columns, level2 / 4 / FEWEST_ROWS);
     stepc_grid tiles = {.columns =
                             stepc_cut_by_size(product->output.columns, COLUMN_UNIT, columns)};
-    int64_t rows = level2 / 4 / stepc_cut_largest(&tiles.columns);
+    int64_t width = stepc_cut_largest(&tiles.columns), rows = level2 / 4 / width;
+    /* An epilogue's tensors need room too. Short tiles are cheap while B stays from one to the
+     * next. */
+    if (product->has_epilogue && reduction * width <= level2 / 2)
+        rows = stepc_lesser(rows, stepc_greater(rows / 4, 2 * FEWEST_ROWS));
     tiles.depth = stepc_cut_by_size(product->output.depth, row_unit(product),
                                     stepc_lesser(stepc_greater(rows, FEWEST_ROWS), MOST_ROWS));
 
@@ -168,7 +172,9 @@ static bool reads_in_place(const stepc_product *product)
     if (stepc_patches_run_length(a) < STEPC_STRIP_ROWS)
         return false;
     bool is_crowded = a->pixel_stride * a->width.stride % 512 == 0;
-    return STEPC_PANEL_COLUMNS >= 64 || (product->output.columns <= 64 && !is_crowded);
+    if (STEPC_PANEL_COLUMNS >= 64)
+        return !is_crowded || product->output.columns <= 128;
+    return !is_crowded && product->output.columns <= 64;
 }
 
 static int64_t tile_rows(const stepc_transposed_plan *plan, const stepc_product *product)

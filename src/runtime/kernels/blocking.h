@@ -13,7 +13,7 @@
 
 enum {
     STEPC_BLOCK_SEGMENTS = 32, /* The most that one strip has. */
-    STEPC_STRIP_LINES = 512,   /* The most that a direct strip prefetches. */
+    STEPC_STRIP_LINES = 2048,  /* The most that a direct strip prefetches. */
     STEPC_CHUNK_PIXELS = 256,  /* The longest stretch of a transposed product's reduction. */
     STEPC_RING_ROWS = 24,      /* Room for a line's worth of new rows beside an unfinished strip. */
 };

@@ -30,7 +30,7 @@ typedef struct {
     int64_t panel_rows[STEPC_BLOCK_SEGMENTS];
     bool needs_prefetch[STEPC_BLOCK_SEGMENTS];
     int64_t count;
-    bool is_first;
+    bool is_first, is_last;
 } run_list;
 
 typedef struct {
@@ -40,6 +40,7 @@ typedef struct {
     stepc_patch_source source;
     float *staging, *widened, *output;
     int64_t pitch;
+    int64_t first_element; /* Of the tile, in the whole output. */
     /* Each strip waits until the next is known, so that it can prefetch for it. */
     stepc_strip strips[2];
     stepc_segment segments[2][STEPC_BLOCK_SEGMENTS];
@@ -123,6 +124,25 @@ static void take_pixels(const tile *t, const phase *ph, stepc_cursor *cursor, in
     }
 }
 
+static void look_ahead_for_epilogue(const tile *t, const stepc_strip *strip, int64_t rows,
+                                    stepc_lookahead *lookahead)
+{
+    const stepc_epilogue *epilogue = &t->job->call->epilogue;
+    if (epilogue->tensor_count == 0)
+        return;
+    int64_t elements[STEPC_STRIP_ROWS];
+    for (int64_t r = 0; r < rows; r++)
+        elements[r] = t->first_element + (strip->outputs[r] - t->output) / t->pitch *
+                                             t->job->product->output.depth_stride;
+    for (int i = 0; i < epilogue->tensor_count; i++) {
+        int64_t bytes = epilogue->tensors[i].element_bytes;
+        const void *starts[STEPC_STRIP_ROWS];
+        for (int64_t r = 0; r < rows; r++)
+            starts[r] = epilogue->tensors[i].data + elements[r] * bytes;
+        stepc_lookahead_add(lookahead, starts, rows, t->b.columns * bytes);
+    }
+}
+
 /* Prepares the strip of the next `rows` pixels, and multiplies the one before it. */
 static void add_strip(tile *t, const phase *ph, const run_list *list, stepc_cursor *cursor,
                       int64_t rows)
@@ -154,6 +174,8 @@ static void add_strip(tile *t, const phase *ph, const run_list *list, stepc_curs
         stepc_lookahead_add(&lookahead, (const void *const *)strip->outputs, rows,
                             t->b.columns * (int64_t)sizeof(float));
 
+    if (list->is_last)
+        look_ahead_for_epilogue(t, strip, rows, &lookahead);
     multiply_waiting_strip(t, &lookahead);
     t->strip_count++;
 }
@@ -168,6 +190,7 @@ static void list_runs(run_list *list, const job *j, const phase *ph, int64_t fir
     int64_t piece_end = stepc_cut_begin(&j->plan.run_pieces, piece + 1);
     list->count = end - first;
     list->is_first = first == 0 && piece == 0;
+    list->is_last = end == ph->a.height.taps * across && piece + 1 == j->plan.run_pieces.count;
     for (int64_t i = 0; i < list->count; i++) {
         int64_t y = (first + i) / across, x = (first + i) % across;
         int64_t tap =
@@ -300,10 +323,11 @@ static void tile_task(void *context, int64_t task, int thread)
               ? pack_own_panels(&product->b, stepc_product_b(product, j->call, offsets.b), t.block,
                                 scratch + plan->panels_at)
               : shared_panels(j, instance, &t.block);
+    t.first_element =
+        offsets.output + t.block.depth_begin * product->output.depth_stride + t.block.column_begin;
     if (!product->discards_output) {
         t.pitch = product->output.depth_stride;
-        t.output =
-            j->call->output + offsets.output + t.block.depth_begin * t.pitch + t.block.column_begin;
+        t.output = j->call->output + t.first_element;
     }
     if (plan->widens_bands)
         stepc_widen_band(&product->a, (stepc_range){t.block.depth_begin, t.block.depth_end},

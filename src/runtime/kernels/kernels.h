@@ -110,6 +110,10 @@ typedef struct {
     int64_t tasks;        /* In the heaviest phase: how many cores the problem can use. */
 } stepc_kernel_needs;
 
+enum {
+    STEPC_MOST_EPILOGUE_TENSORS = 6
+};
+
 /* Generated code, run once on each finished tile while it is still in cache. The output is seen as
  * a matrix whose columns are its last axis. Tiles start at a column that is a multiple of 16,
  * except in a convolution with several groups. */
@@ -117,6 +121,12 @@ typedef struct {
     stepc_tile_function *function;
     void *const *buffers;
     const int64_t *sizes;
+    /* Tensors of the output's shape that it reads or writes, for the kernel to prefetch. */
+    int tensor_count;
+    struct {
+        const char *data;
+        int64_t element_bytes;
+    } tensors[STEPC_MOST_EPILOGUE_TENSORS];
 } stepc_epilogue;
 
 typedef struct {
