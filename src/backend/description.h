@@ -20,13 +20,14 @@ typedef struct {
     int64_t narrow_bytes;               /* Those of them in 16-bit tensors. */
 } stepc_arena_use;
 
-/* The caller sets the first three fields, and devices add to the rest. A failed allocation is
+/* The caller sets the first four fields, and devices add to the rest. A failed allocation is
  * sticky.
  */
 typedef struct {
     int64_t batch;
     bool shows_times;
-    json_t *kernels; /* An array, to which the device appends. */
+    bool wants_smallest; /* The least arena that the device can plan, whatever the budget. */
+    json_t *kernels;     /* An array, to which the device appends. */
     stepc_arena_use arena;
     bool failed;
 } stepc_description;

@@ -144,16 +144,11 @@ static void add_memory(writer *w, json_t *json, const stepc_arena_use *use)
                   (json_int_t)use->narrow_bytes));
 }
 
-/* Devices plan for their workspace's budget, and recompute all that helps if they cannot meet it.
- * So this asks with one that nothing meets. */
 static int64_t smallest_arena(writer *w, int64_t batch)
 {
-    stepc_stage *stage = (stepc_stage *)w->step->stages;
-    stepc_budget budget = stage->workspace.budget;
-    stepc_description found = {.batch = batch, .kernels = json_array()};
-    stage->workspace.budget.bytes = 1;
+    const stepc_stage *stage = w->step->stages;
+    stepc_description found = {.batch = batch, .wants_smallest = true, .kernels = json_array()};
     w->failed = !stage->backend->describe(stage->program, &found) || found.failed || w->failed;
-    stage->workspace.budget = budget;
     json_decref(found.kernels);
     return found.arena.bytes;
 }

@@ -88,8 +88,10 @@ bool stepc_describe_program(const stepc_job *job, const stepc_target *target,
     stepc_binding binding = {0};
     stepc_executor_setup setup = {
         .kernels = target->kernels, .caches = target->caches, .threads = job->threads};
-    bool is_bound = stepc_bind_program(&binding, current, program, setup, &job->workspace->budget,
-                                       description->batch);
+    stepc_budget budget =
+        description->wants_smallest ? (stepc_budget){.bytes = 1} : job->workspace->budget;
+    bool is_bound =
+        stepc_bind_program(&binding, current, program, setup, &budget, description->batch);
     const stepc_sequence *sequence = &binding.sequence;
     int64_t *changes = calloc(sequence->plan.launch_count + 2, sizeof *changes);
     int64_t bytes = binding.arena_bytes;
