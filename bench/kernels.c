@@ -4,8 +4,9 @@
  *
  * SET is a kernel set, by default the best. FILTER keeps the rows whose label contains it. Each run
  * takes its operands from a new place in a large block, so they come from main memory, as most do
- * in a training step. Padding counts as arithmetic. Figures are the best of a few runs. The last
- * argument says how images and their gradients are stored; weights and results are float32. */
+ * in a training step. Arithmetic is that of direct loops, padding included, so Winograd can pass
+ * the peak. Figures are the best of a few runs. The last argument says how images and their
+ * gradients are stored; weights and results are float32. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>

@@ -116,19 +116,19 @@ static void transform_filters(workspace *w, const step *s)
         return;
     *held = s->filter_block;
     stepc_matrix slice = plan->product.b;
-    int64_t depth = stepc_range_size(s->depth), columns = stepc_range_size(s->columns);
-    for (int64_t column = 0; column < columns; column += STEPC_PANEL_COLUMNS) {
-        slice.columns = stepc_lesser(columns - column, STEPC_PANEL_COLUMNS);
-        int64_t width = stepc_round_up(slice.columns, STEPC_LANES);
-        for (int64_t row = 0; row < depth; row += STEPC_SLICE_DEPTH) {
-            slice.depth = stepc_lesser(depth - row, STEPC_SLICE_DEPTH);
-            int64_t offset = s->offsets.b + (s->depth.begin + row) * slice.depth_stride +
-                             (s->columns.begin + column) * slice.column_stride;
-            stepc_panels packed = {(float *)(w->scratch + plan->slice_at),
-                                   STEPC_FILTER_TAPS * slice.depth, slice.columns};
-            stepc_pack(&slice, stepc_product_b(&plan->product, w->job->call, offset),
-                       &(stepc_block){0, slice.depth, 0, slice.columns}, &packed);
-            stepc_transform_filters(packed.data, slice.depth * width,
+    slice.columns = stepc_range_size(s->columns);
+    int64_t depth = stepc_range_size(s->depth), padded = stepc_round_up(slice.columns, STEPC_LANES);
+    for (int64_t row = 0; row < depth; row += STEPC_SLICE_DEPTH) {
+        slice.depth = stepc_lesser(depth - row, STEPC_SLICE_DEPTH);
+        int64_t offset = s->offsets.b + (s->depth.begin + row) * slice.depth_stride +
+                         s->columns.begin * slice.column_stride;
+        stepc_panels packed = {(float *)(w->scratch + plan->slice_at),
+                               STEPC_FILTER_TAPS * slice.depth, slice.columns};
+        stepc_pack(&slice, stepc_product_b(&plan->product, w->job->call, offset),
+                   &(stepc_block){0, slice.depth, 0, slice.columns}, &packed);
+        for (int64_t column = 0; column < padded; column += STEPC_PANEL_COLUMNS) {
+            int64_t width = stepc_lesser(padded - column, STEPC_PANEL_COLUMNS);
+            stepc_transform_filters(packed.data + column * packed.rows, slice.depth * width,
                                     w->filters.data + column * depth + row * width,
                                     w->filters.pitch);
         }

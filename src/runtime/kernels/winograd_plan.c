@@ -13,7 +13,7 @@ enum {
     TASK_CYCLES = 1 << 16, /* Worth a task. */
     UNIT = 16,             /* Of depth and columns. Epilogues want tiles to start at a multiple. */
     NARROWEST = 32,        /* Of a block, unless the whole is less. */
-    WIDEST = 128,
+    WIDEST = 256,
     PART_TILES = 8,
     SHORTEST_SPAN = 48,  /* In tiles. */
     WIDEST_IMAGE = 2048, /* A discarded output needs scratch for four whole lines. */
@@ -23,16 +23,18 @@ enum {
     /* Measured. A transform is counted for one vector of channels of a tile or filter. */
     INPUT_CYCLES = 120 + 6 * STEPC_LANES,
     OUTPUT_CYCLES = 70 + 6 * STEPC_LANES,
-    FILTER_CYCLES = 80 + 14 * STEPC_LANES,
-    REREAD_CYCLES = 4 * STEPC_LANES, /* For a transformed filter, in each step. */
+    FILTER_CYCLES = 180 + 7 * STEPC_LANES,
+    REREAD_CYCLES = 2 * STEPC_LANES, /* For a transformed filter, in each step. */
     STRIP_CYCLES = 30,
     STRIP_VECTOR_CYCLES = 12,
-    PACKING_CYCLES = 120, /* Of the direct form, for a filter. */
+    PLANNING_CYCLES = 30000,
+    PACKING_CYCLES = 60 + 4 * STEPC_LANES, /* Of the direct form, for a filter. */
 };
 
-/* The direct form's share of the peak, and how much less time this one must promise. */
+/* The direct form's shares of the peak, and how much less time this one must promise. */
 #define DIRECT_EFFICIENCY 0.9
-#define MARGIN 0.85
+#define TRANSPOSED_EFFICIENCY 0.8
+#define MARGIN 0.9
 /* What a block loses if it leaves no cache for the operands that pass through. */
 #define CROWDING 0.2
 
@@ -75,11 +77,24 @@ static void point_shares(const stepc_window_axis *axis, double shares[3])
     shares[2] = (double)whole / (double)tiles;
 }
 
+/* The share of the points that any tile uses. Below 1 only in images of up to three pixels. */
+static double used_points(const stepc_patches *a)
+{
+    int64_t down = stepc_lesser(a->height.output + STEPC_FILTER_SIDE - 1, STEPC_AXIS_POINTS);
+    int64_t along = stepc_lesser(a->width.output + STEPC_FILTER_SIDE - 1, STEPC_AXIS_POINTS);
+    return (double)(down * along) / STEPC_POINTS;
+}
+
 /* A panel of one vector waits for its own sums. */
+static double outer_product_cycles(int64_t width)
+{
+    return width == 1 ? 4 : (double)width * STEPC_STRIP_ROWS / 2;
+}
+
 static double strip_cycles(double length, int64_t width)
 {
-    double step = width == 1 ? 4 : (double)width * STEPC_STRIP_ROWS / 2;
-    return length * step + (double)(STRIP_CYCLES + width * STRIP_VECTOR_CYCLES);
+    return length * outer_product_cycles(width) +
+           (double)(STRIP_CYCLES + width * STRIP_VECTOR_CYCLES);
 }
 
 static double product_cycles(const stepc_winograd_plan *plan, int64_t tiles, int64_t depth,
@@ -117,7 +132,8 @@ static double span_cycles(const stepc_winograd_plan *plan, int64_t depth, int64_
     /* A thread keeps the transformed filters if they are one block. */
     double transforms = plan->depth.count > 1 ? (double)chunks : 1 / (double)plan->spans.count;
     return inputs + outputs / (double)plan->depth.count +
-           filters * (transforms * FILTER_CYCLES + (double)(chunks * REREAD_CYCLES)) +
+           filters * (transforms * FILTER_CYCLES +
+                      (double)(chunks * REREAD_CYCLES) * used_points(&plan->product.a)) +
            product_cycles(plan, tiles, depth, width);
 }
 
@@ -134,12 +150,16 @@ static double estimate(const stepc_winograd_plan *plan)
     return span_cycles(plan, depth, width) * blocks * spans;
 }
 
-static double direct_estimate(const stepc_winograd_plan *plan, int64_t depth, int64_t columns)
+static double direct_estimate(const stepc_winograd_plan *plan)
 {
-    double pixels =
-        (double)stepc_round_up(stepc_patches_pixels(&plan->product.a), STEPC_STRIP_ROWS);
-    return (double)(plan->groups * depth * vectors(columns)) *
-           (pixels * STEPC_FILTER_TAPS / 2 / DIRECT_EFFICIENCY + PACKING_CYCLES);
+    int64_t pixels = stepc_round_up(stepc_patches_pixels(&plan->product.a), STEPC_STRIP_ROWS);
+    int64_t width = vectors(plan->columns.extent);
+    double products =
+        (double)(pixels * STEPC_FILTER_TAPS) / STEPC_STRIP_ROWS * outer_product_cycles(width);
+    double packing = (double)(width * PACKING_CYCLES);
+    return (double)(plan->groups * plan->depth.extent) *
+           (plan->product.is_transposed ? products / TRANSPOSED_EFFICIENCY + 2 * packing
+                                        : products / DIRECT_EFFICIENCY + packing);
 }
 
 /* Floats of one point's matrix: whole strips and a spare row, in an odd number of cache lines. */
@@ -205,9 +225,11 @@ static void try_steps(stepc_winograd_plan *best, double *least, stepc_winograd_p
                 stepc_cut_by_size(trial.spans.extent, trial.spans.unit, span / trial.line_tiles);
         lay_out_scratch(&trial);
         double share = (double)trial.needs.thread_bytes / (double)limit;
+        if (!trial.product.is_transposed && trial.depth.count == 1)
+            share *= used_points(&trial.product.a); /* The rest is written once and never read. */
         if (share > 1 && *least < INFINITY)
             return;
-        double cycles = estimate(&trial) * (1 + CROWDING * share * share);
+        double cycles = estimate(&trial) * (1 + CROWDING * share * share * share);
         if (cycles < *least) {
             *least = cycles;
             *best = trial;
@@ -269,8 +291,7 @@ static const stepc_matrix *filters_of(const stepc_product *product)
 
 static int64_t wanted_tasks(const stepc_winograd_plan *plan)
 {
-    double tasks =
-        direct_estimate(plan, plan->depth.extent, plan->columns.extent) / 3 / TASK_CYCLES;
+    double tasks = direct_estimate(plan) / 3 / TASK_CYCLES;
     return tasks < WANTED_TASKS ? (int64_t)tasks + 1 : WANTED_TASKS;
 }
 
@@ -311,8 +332,7 @@ bool stepc_winograd_wins(const stepc_problem *problem, const stepc_caches *cache
         product.a.width.output > WIDEST_IMAGE)
         return false;
     stepc_winograd_plan plan = widest_plan(&product, caches);
-    return estimate(&plan) <
-           MARGIN * direct_estimate(&plan, plan.depth.extent, plan.columns.extent);
+    return estimate(&plan) + PLANNING_CYCLES < MARGIN * direct_estimate(&plan);
 }
 
 stepc_winograd_plan stepc_plan_winograd(const stepc_problem *problem, const stepc_caches *caches,
