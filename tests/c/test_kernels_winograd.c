@@ -37,7 +37,7 @@ static void test_layer_shapes(void **state)
         {"tiles that skip the last point", "OHWI", 9, 32, 48, 1, 7},
         {"tiles that skip both ends", "HWIO", 2, 48, 32, 1, 14},
         {"one tile for an image", "OIHW", 50, 48, 48, 1, 3},
-        {"several blocks of depth and columns", "OIHW", 3, 134, 139, 1, 12},
+        {"several blocks of depth, and of columns", "OIHW", 3, 267, 70, 1, 11},
         {"groups that end inside a vector", "OHWI", 3, 74, 90, 2, 11},
         {"a last tile of two pixels", "WOIH", 3, 40, 40, 1, 13},
     };
@@ -59,6 +59,15 @@ static void test_no_padding_and_full_padding(void **state)
         assert_int_equal(passes_won(conv), 2);
         check_all_passes("no or full padding", conv, "IOHW");
     }
+}
+
+static void test_lines_of_two_pixels(void **state)
+{
+    (void)state;
+    stepc_window_problem conv = square_conv(30, 64, 48, 1, 8, 1);
+    conv.width = window_axis(2, 3, 1, 1, 1);
+    assert_int_equal(passes_won(conv), 3);
+    check_all_passes("only the inner points", conv, "OHWI");
 }
 
 static void test_lines_longer_than_a_step(void **state)
@@ -139,6 +148,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_layer_shapes),
         cmocka_unit_test(test_no_padding_and_full_padding),
+        cmocka_unit_test(test_lines_of_two_pixels),
         cmocka_unit_test(test_lines_longer_than_a_step),
         cmocka_unit_test(test_random_shapes),
         cmocka_unit_test(test_where_the_direct_form_stays),

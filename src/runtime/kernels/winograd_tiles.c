@@ -167,14 +167,15 @@ static void transform_ragged(stepc_storage storage, int side, const square *from
 {
     line pixels[POINTS];
     square copy;
-    for (int64_t i = 0; i < side; i++) {
+    for (int64_t i = 0; i < POINTS; i++) {
         copy.columns[i] = copy.lines;
         copy.offsets[i] = i * STEPC_LANES;
         copy.lines[i] = pixels[i].at;
-        for (int x = 0; x < side; x++)
-            pixels[i].at[x] =
-                stepc_read_first(storage, from->columns[x][i], from->offsets[x] + channel, lanes);
     }
+    for (int y = 0; y < side; y++)
+        for (int x = 0; x < side; x++)
+            pixels[y].at[x] =
+                stepc_read_first(storage, from->columns[x][y], from->offsets[x] + channel, lanes);
     if (side == POINTS)
         transform_square(STEPC_STORED_F32, POINTS, &copy, 0, to, offset, pitch);
     else
