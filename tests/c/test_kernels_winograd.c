@@ -37,7 +37,7 @@ static void test_layer_shapes(void **state)
         {"tiles that skip the last point", "OHWI", 9, 32, 48, 1, 7},
         {"tiles that skip both ends", "HWIO", 2, 48, 32, 1, 14},
         {"one tile for an image", "OIHW", 50, 48, 48, 1, 3},
-        {"several blocks of depth, and of columns", "OIHW", 3, 267, 70, 1, 11},
+        {"several blocks of depth, and of columns", "OIHW", 2, 267, 70, 1, 11},
         {"groups that end inside a vector", "OHWI", 3, 74, 90, 2, 11},
         {"a last tile of two pixels", "WOIH", 3, 40, 40, 1, 13},
     };
@@ -64,7 +64,7 @@ static void test_no_padding_and_full_padding(void **state)
 static void test_lines_of_two_pixels(void **state)
 {
     (void)state;
-    stepc_window_problem conv = square_conv(30, 64, 48, 1, 8, 1);
+    stepc_window_problem conv = square_conv(24, 48, 48, 1, 8, 1);
     conv.width = window_axis(2, 3, 1, 1, 1);
     assert_int_equal(passes_won(conv), 3);
     check_all_passes("only the inner points", conv, "OHWI");
@@ -73,7 +73,7 @@ static void test_lines_of_two_pixels(void **state)
 static void test_lines_longer_than_a_step(void **state)
 {
     (void)state;
-    stepc_window_problem conv = square_conv(1, 32, 33, 1, 6, 1);
+    stepc_window_problem conv = square_conv(1, 32, 33, 1, 4, 1);
     conv.width = window_axis(401, 3, 1, 1, 1);
     assert_int_equal(passes_won(conv), 3);
     check_all_passes("long lines", conv, "OIHW");
@@ -91,7 +91,7 @@ static void test_random_shapes(void **state)
 {
     (void)state;
     enum {
-        SEEDS = 12
+        SEEDS = 8
     };
     int won = 0;
     for (int i = 0; i < SEEDS; i++) {

@@ -47,6 +47,17 @@ STEPC_INLINE stepc_vector multiply_add(stepc_vector sum, float a, stepc_vector b
     return sum;
 }
 
+/* Left to the compiler, which can fold the broadcast into it. With 16 lanes, the cut of the columns
+ * decides which of the two a column meets, so this too must be fused in every build. */
+STEPC_INLINE stepc_vector multiply_add_freely(stepc_vector sum, float a, stepc_vector b)
+{
+#if STEPC_LANES == 16 && defined(__AVX512F__)
+    return _mm512_fmadd_ps(stepc_splat(a), b, sum);
+#else
+    return sum + a * b;
+#endif
+}
+
 /* Adds the outer product of a[.][k] and one row of a panel. */
 STEPC_INLINE void add_product(register_tile *sums, int vectors, const void *const a[ROWS],
                               int64_t k, const float *b)
@@ -59,8 +70,8 @@ STEPC_INLINE void add_product(register_tile *sums, int vectors, const void *cons
     STEPC_UNROLL
     for (int r = 0; r < ROWS; r++) {
         float value = ((const float *)a[r])[k];
-        if (vectors == 1) { /* Left to the compiler, which can fold the broadcast into it. */
-            sums->at[r][0] += value * row[0];
+        if (vectors == 1) {
+            sums->at[r][0] = multiply_add_freely(sums->at[r][0], value, row[0]);
             continue;
         }
         STEPC_UNROLL
