@@ -6,7 +6,7 @@
 
 enum {
     SIDE = 32,
-    BATCH = 24,
+    BATCH = 64, /* Enough for activations to outweigh the scratch of kernels. */
     MEBIBYTE = 1 << 20
 };
 
