@@ -17,7 +17,7 @@ int stepc_default_threads(void);
 stepc_pool *stepc_pool_create(int threads);
 void stepc_pool_free(stepc_pool *pool);
 
-/* 1 for a NULL pool. It may decide how work is grouped, but never the order of a sum. */
+/* 1 for a NULL pool. */
 int stepc_pool_threads(const stepc_pool *pool);
 
 /* Runs tasks 0 to count - 1 and returns when all are done. Threads tend to take neighbouring

@@ -269,11 +269,10 @@ static void run_task(void *context, int64_t task, int thread)
 void stepc_winograd_run(const stepc_problem *problem, const stepc_caches *caches,
                         const stepc_kernel_call *call)
 {
-    int threads = stepc_pool_threads(call->pool);
-    job j = {stepc_plan_winograd(problem, caches, threads), call};
-    for (int t = 0; t < threads; t++)
+    job j = {stepc_plan_winograd(problem, caches), call};
+    for (int t = 0; t < stepc_pool_threads(call->pool); t++)
         *(int64_t *)(call->thread_scratch + t * call->thread_stride + j.plan.held_at) = UNTOUCHED;
-    stepc_pool_run(call->pool, j.plan.tasks, run_task, &j);
+    stepc_pool_run(call->pool, j.plan.needs.tasks, run_task, &j);
     if (j.plan.needs.shared_bytes > 0) {
         stepc_grid grid = merged_blocks(&j.plan);
         stepc_pool_run(call->pool, j.plan.groups * stepc_grid_blocks(&grid), merge_task, &j);

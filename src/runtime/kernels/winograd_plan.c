@@ -335,8 +335,7 @@ bool stepc_winograd_wins(const stepc_problem *problem, const stepc_caches *cache
     return estimate(&plan) + PLANNING_CYCLES < MARGIN * direct_estimate(&plan);
 }
 
-stepc_winograd_plan stepc_plan_winograd(const stepc_problem *problem, const stepc_caches *caches,
-                                        int threads)
+stepc_winograd_plan stepc_plan_winograd(const stepc_problem *problem, const stepc_caches *caches)
 {
     stepc_product product = stepc_describe_product(problem);
     stepc_winograd_plan plan = widest_plan(&product, caches);
@@ -350,17 +349,16 @@ stepc_winograd_plan stepc_plan_winograd(const stepc_problem *problem, const step
         stepc_reserve_floats(&plan.needs.shared_bytes,
                              plan.spans.count * plan.groups * plan.partial_floats);
     }
-    int64_t most = wanted_tasks(&plan);
-    narrow_blocks(&plan,
-                  threads == 1 ? 1 : stepc_lesser((int64_t)threads * TASKS_PER_THREAD, most));
-    plan.tasks = count_tasks(&plan);
-    stepc_winograd_plan narrowest = plan;
-    narrow_blocks(&narrowest, most);
-    plan.needs.tasks = count_tasks(&narrowest);
+    int64_t wanted = wanted_tasks(&plan);
+    if (product.threads > 0)
+        wanted = stepc_lesser(wanted, product.threads * TASKS_PER_THREAD);
+    if (product.threads != 1)
+        narrow_blocks(&plan, wanted);
+    plan.needs.tasks = count_tasks(&plan);
     return plan;
 }
 
 stepc_kernel_needs stepc_winograd_needs(const stepc_problem *problem, const stepc_caches *caches)
 {
-    return stepc_plan_winograd(problem, caches, 1).needs;
+    return stepc_plan_winograd(problem, caches).needs;
 }

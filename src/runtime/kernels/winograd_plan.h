@@ -6,8 +6,8 @@
  * tiles, so its task also has one block of the depth, and several spans are merged afterwards.
  *
  * Transforms cost less for each product the larger a block is. So blocks are as large as the cache
- * allows, and are narrowed only as far as the pool's threads need, and only along axes that are not
- * summed over. That changes no bit, and no part of an epilogue. */
+ * allows, and are narrowed only as far as the problem's threads need, and only along axes that are
+ * not summed over. That changes no bit, and no part of an epilogue. */
 #ifndef STEPC_RUNTIME_KERNELS_WINOGRAD_PLAN_H
 #define STEPC_RUNTIME_KERNELS_WINOGRAD_PLAN_H
 
@@ -28,7 +28,6 @@ typedef struct {
     /* Spans are whole lines of tiles. A unit of that cut is one part for the epilogue. */
     stepc_cut spans, depth, columns;
     int64_t step_tiles; /* The most. */
-    int64_t tasks;
 
     /* The matrices of the points: tiles x depth, depth x columns and tiles x columns. */
     int64_t inputs_at, filters_at, outputs_at, input_pitch, filter_pitch, output_pitch;
@@ -39,9 +38,7 @@ typedef struct {
     stepc_kernel_needs needs;
 } stepc_winograd_plan;
 
-/* `needs` is the same for any number of threads. */
-stepc_winograd_plan stepc_plan_winograd(const stepc_problem *problem, const stepc_caches *caches,
-                                        int threads);
+stepc_winograd_plan stepc_plan_winograd(const stepc_problem *problem, const stepc_caches *caches);
 
 /* The steps of a span of `tiles`. Products that sum over tiles have no strips of them to fill. */
 static inline stepc_cut stepc_winograd_chunks(const stepc_winograd_plan *plan, int64_t tiles)

@@ -1,5 +1,4 @@
 #include "runtime/kernels/winograd_step.h"
-
 typedef stepc_winograd_step step;
 
 typedef struct {
@@ -130,7 +129,7 @@ void stepc_winograd_look_ahead(const stepc_winograd_plan *plan, const stepc_kern
         fetch_outputs(&f, s, &product->output, call->output + s->offsets.output);
     if (s->ends_sum && product->is_transposed && plan->spans.count == 1)
         fetch_filters(&f, s, &product->output, call->output + s->offsets.output);
-    if (s->ends_task && s->task + 1 == plan->tasks)
+    if (s->ends_task && s->task + 1 == plan->needs.tasks)
         return;
     /* Threads tend to go on to the next task. */
     step next = s->ends_task ? stepc_winograd_step_at(plan, s->task + 1, 0)
