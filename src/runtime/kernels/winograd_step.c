@@ -1,4 +1,5 @@
 #include "runtime/kernels/winograd_step.h"
+
 typedef stepc_winograd_step step;
 
 typedef struct {
