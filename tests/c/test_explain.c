@@ -96,6 +96,17 @@ static void any_batch_is_described_without_disturbing_the_step(void **context)
     assert_null(text);
 }
 
+static void running_statistics_apply_in_an_epilogue(void **context)
+{
+    rig *r = *context;
+    rig_compile_output(
+        r, stepc_batch_norm(r->g, "norm", perceptron(r, "body"), (stepc_batch_norm_options){0}));
+    json_t *json = describe(r, 1);
+    expect_json(json, "kernel_list/2/operations", "[\"matmul\", \"sub\", \"mul\", \"add\"]");
+    assert_int_equal(count_at(json, "kernels"), 3);
+    json_decref(json);
+}
+
 static void a_kernel_lists_what_it_fused(void **context)
 {
     rig *r = *context;
@@ -302,6 +313,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         RIG_TEST_ON_EACH_DEVICE(any_batch_is_described_without_disturbing_the_step),
+        RIG_TEST_ON("cpu", running_statistics_apply_in_an_epilogue),
         RIG_TEST_ON("cpu", a_kernel_lists_what_it_fused),
         RIG_TEST_ON("cpu", a_copy_for_a_convolution_is_no_convolution),
         RIG_TEST_ON("cpu", saved_activations_halve_in_16_bits),

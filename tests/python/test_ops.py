@@ -453,7 +453,7 @@ def test_every_builder_has_a_case():
             used.add(name)
             return lambda *_: (None, None)
 
-    used = {"uniform", "all_axes"}  # PyTorch has nothing to compare these with.
+    used = {"uniform", "normal", "all_axes"}  # PyTorch has nothing to compare these with.
     for cases in GROUPS.values():
         for case in cases:
             case.apply(Recorder(), case.operands)

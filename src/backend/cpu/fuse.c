@@ -1,6 +1,6 @@
-/* Roots are placed in program order. Each joins the group that saves the most bytes of traffic,
- * among those that make or last read one of its leaves, or else starts a group at the end. A root
- * never joins a group before one that it depends on, so no cycle can form. */
+/* Roots are placed in program order, mostly. Each joins the group that saves the most bytes of
+ * traffic, among those that make or last read one of its leaves, or else starts a group at the end.
+ * A root never joins a group before one that it depends on, so no cycle can form. */
 #include "backend/cpu/fuse.h"
 
 #include "backend/cpu/breaks.h"
@@ -9,6 +9,10 @@
 /* Beyond this a loop runs out of registers and of the hardware's prefetch streams. */
 enum {
     MOST_GROUP_LEAVES = 40
+};
+
+enum {
+    LARGEST_PREPARATION = 8192 /* Elements. All preparations are alive at once. */
 };
 
 typedef struct {
@@ -227,14 +231,37 @@ static bool place(fusion *self, stepc_term *root)
     return p.group;
 }
 
+/* A small value that needs no data, such as the scale of a batch norm in evaluation. */
+static bool is_preparation(const stepc_term *term)
+{
+    if (term->kind != STEPC_TERM_MAP || term->node->phase != STEPC_PHASE_FORWARD ||
+        !stepc_dim_is_fixed(term->count) || term->count.coefficient > LARGEST_PREPARATION)
+        return false;
+    stepc_leaves leaves = stepc_leaves_of(term);
+    for (int i = 0; i < leaves.count; i++) {
+        const stepc_term *leaf = leaves.at[i]->term;
+        if (leaf->kind != STEPC_TERM_VARIABLE && !stepc_is_immediate(leaf) && !leaf->group)
+            return false;
+    }
+    return true;
+}
+
+static bool is_no_assignment(const stepc_term *term)
+{
+    return !stepc_writes_variable(term);
+}
+
 bool stepc_fuse(stepc_terms *terms, bool fuses, stepc_group **first)
 {
+    /* Preparations come first, so that an epilogue can use them. Assignments come last, when every
+     * read of an old value has its place. */
+    static bool (*const rounds[])(const stepc_term *) = {is_preparation, is_no_assignment,
+                                                         stepc_writes_variable};
     fusion self = {.region = terms->region, .fuses = fuses};
-    /* Assignments come last, when every read of an old value has its place. */
-    for (int assigning = 0; assigning < 2; assigning++) {
+    for (size_t round = 0; round < STEPC_COUNT(rounds); round++) {
         for (stepc_term *term = terms->first; term; term = term->next) {
-            bool runs = term->is_root && term->kind >= STEPC_TERM_MAP;
-            if (runs && stepc_writes_variable(term) == assigning && !place(&self, term))
+            bool waits = term->is_root && term->kind >= STEPC_TERM_MAP && !term->group;
+            if (waits && rounds[round](term) && !place(&self, term))
                 return false;
         }
     }
