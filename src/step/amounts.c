@@ -13,8 +13,10 @@ static double read_decimal(const char **text)
     double number = 0, divisor = 1;
     for (; isdigit((unsigned char)**text); ++*text)
         number = 10 * number + (**text - '0');
-    for (*text += **text == '.'; isdigit((unsigned char)**text); ++*text, divisor *= 10)
+    for (*text += **text == '.'; isdigit((unsigned char)**text); ++*text) {
         number = 10 * number + (**text - '0');
+        divisor *= 10;
+    }
     return number / divisor;
 }
 

@@ -56,7 +56,9 @@ static void compile_tied_model(rig *r, uint64_t seed)
     y = stepc_dropout(r->g, y, 0.25);
     y = stepc_linear(r->g, "重み \"*/\n", y, 2, (stepc_weight_options){0});
     stepc_adamw_options adamw = {
-        .update = {.rate = 0.1, .schedule = {STEPC_SCHEDULE_COSINE, 2, 9, 0}}};
+        .update = {
+            .rate = 0.1,
+            .schedule = {.kind = STEPC_SCHEDULE_COSINE, .warmup_steps = 2, .total_steps = 9}}};
     rig_compile(r, stepc_mean_squared_error(r->g, y, x), stepc_adamw(&adamw));
 }
 

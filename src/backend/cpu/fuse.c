@@ -3,6 +3,8 @@
  * A root never joins a group before one that it depends on, so no cycle can form. */
 #include "backend/cpu/fuse.h"
 
+#include <assert.h>
+
 #include "backend/cpu/breaks.h"
 #include "backend/cpu/inline.h"
 
@@ -91,19 +93,21 @@ static bool is_at_hand(const stepc_operand *leaf, const placement *p)
 
 static bool fit_leaves(const stepc_leaves *leaves, placement *p)
 {
+    const stepc_group *group = p->group;
+    assert(group);
     for (int i = 0; i < leaves->count; i++) {
         const stepc_operand *leaf = leaves->at[i];
         const stepc_term *term = leaf->term;
-        bool is_inside = term->group == p->group;
-        if ((term->group && term->group->position > p->group->position) ||
+        bool is_inside = term->group == group;
+        if ((term->group && term->group->position > group->position) ||
             (is_inside && !is_at_hand(leaf, p)))
             return false;
         int ready = term->pass + (term->kind == STEPC_TERM_ROW_REDUCTION);
         if (is_inside && ready > p->pass)
             p->pass = ready;
-        bool shares_read = term->last_reader == p->group && !stepc_is_immediate(term) &&
+        bool shares_read = term->last_reader == group && !stepc_is_immediate(term) &&
                            !stepc_walk_repeats(&leaf->walk) &&
-                           (!p->group->anchor || term->last_unaligned_reader != p->group);
+                           (!group->anchor || term->last_unaligned_reader != group);
         if (is_inside || shares_read)
             p->saved_bytes +=
                 stepc_dim_estimate(term->count) * (double)stepc_dtype_size(term->dtype);

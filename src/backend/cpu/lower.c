@@ -41,7 +41,7 @@ static void lower_row_assignment(stepc_term_builder *b, const stepc_view *table,
     stepc_order order = stepc_order_of(&table->shape, &table->strides);
     stepc_view values = stepc_make_own(b, given_values, order);
     stepc_view rows = stepc_make_own(b, given_rows, STEPC_ROW_MAJOR);
-    stepc_term *put = stepc_add_term(b, STEPC_TERM_KERNEL, table->term->dtype, values.term->count);
+    stepc_term *put = stepc_add_term(b, STEPC_TERM_KERNEL, values.term->dtype, values.term->count);
     put->target = table->term;
     put->columns = stepc_fixed(1);
     stepc_add_operand(put, &values, order);
@@ -54,7 +54,7 @@ static void lower_row_assignment(stepc_term_builder *b, const stepc_view *table,
                                  .element_bytes = (int64_t)stepc_dtype_size(put->dtype)};
     for (int i = 0; order.axes[i] != 0; i++)
         shape.outer *= table->shape.dims[order.axes[i]].coefficient;
-    shape.inner = table->term->count.coefficient / shape.rows / shape.outer;
+    shape.inner = stepc_shape_elements(&table->shape).coefficient / shape.rows / shape.outer;
     put->problem->fixed = (stepc_problem){.kind = STEPC_KERNEL_PUT, .index = shape};
     stepc_open_field(put->problem, &put->problem->fixed.index.picks, rows.shape.dims[0]);
 }

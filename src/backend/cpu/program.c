@@ -1,6 +1,7 @@
 /* Runs the passes of the CPU compiler, then turns groups into launches and terms into buffers. */
 #include "backend/cpu/program.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -208,7 +209,9 @@ static void add_group(stepc_program *p, const stepc_group *group, int lanes)
         note_fused(p, member, first_fused);
         mark_target(p, &launch, member);
     }
-    finish_launch(p, launch, group->anchor ? group->anchor : group->first_member, first_fused);
+    const stepc_term *origin = group->anchor ? group->anchor : group->first_member;
+    assert(origin);
+    finish_launch(p, launch, origin, first_fused);
 
     for (stepc_term *member = group->first_member; member; member = member->next_in_group)
         if (member->kind == STEPC_TERM_COLUMN_REDUCTION)

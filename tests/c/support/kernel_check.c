@@ -211,7 +211,9 @@ static float *run_once(const trial *t, stepc_pool *pool, int threads, bool at_en
     stepc_kernel_call call = {
         .operands = {operands[0].data, operands[1].data},
         .output = t->problem.discards_output ? NULL : (float *)output.data,
-        .epilogue = {t->problem.has_epilogue ? record_tile : NULL, buffers, &w.rows},
+        .epilogue = {.function = t->problem.has_epilogue ? record_tile : NULL,
+                     .buffers = buffers,
+                     .sizes = &w.rows},
         .pool = pool,
         .shared_scratch = shared.data,
         .thread_scratch = (char *)own.data,
