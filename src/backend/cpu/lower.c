@@ -50,11 +50,16 @@ static void lower_row_assignment(stepc_term_builder *b, const stepc_view *table,
     if (!put->problem)
         return;
     stepc_index_problem shape = {.outer = 1,
+                                 .inner = 1,
                                  .rows = table->shape.dims[0].coefficient,
                                  .element_bytes = (int64_t)stepc_dtype_size(put->dtype)};
-    for (int i = 0; order.axes[i] != 0; i++)
-        shape.outer *= table->shape.dims[order.axes[i]].coefficient;
-    shape.inner = stepc_shape_elements(&table->shape).coefficient / shape.rows / shape.outer;
+    int64_t *side = &shape.outer;
+    for (int i = 0; i < table->shape.rank; i++) {
+        if (order.axes[i] == 0)
+            side = &shape.inner;
+        else
+            *side *= table->shape.dims[order.axes[i]].coefficient;
+    }
     put->problem->fixed = (stepc_problem){.kind = STEPC_KERNEL_PUT, .index = shape};
     stepc_open_field(put->problem, &put->problem->fixed.index.picks, rows.shape.dims[0]);
 }
